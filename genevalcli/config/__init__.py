@@ -1,0 +1,1 @@
+"""The config: its schema, and loading with messages that give the line."""

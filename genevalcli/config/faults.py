@@ -1,0 +1,95 @@
+"""Turn what the schema rejects into sentences that name the nearest valid choice."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from genevalcli.config.document import dotted_key
+from genevalcli.config.schema import Config, Section
+from genevalcli.errors import Key, suggestion
+
+_WANTED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number, with a decimal point",
+    "finite": "a finite number",
+    "string": "a name or text",
+    "list": "a list in square brackets (a matrix is a list of rows)",
+    "dict": "`name: value` pairs",
+    "model": "`key: value` pairs",
+}
+
+
+def not_built(what: str) -> str:
+    return f"{what} is not available in this version of geneval. Remove it."
+
+
+def explain(error: ValidationError) -> list[tuple[Key, str]]:
+    faults = error.errors(include_url=False)
+    # A misspelt key is also reported as missing, which says nothing more.
+    misspelt = {fault["loc"][:-1] for fault in faults if fault["type"] == "extra_forbidden"}
+    return [
+        (fault["loc"], _sentence(fault))
+        for fault in faults
+        if not (fault["type"] == "missing" and fault["loc"][:-1] in misspelt)
+    ]
+
+
+def _sentence(fault: Mapping[str, Any]) -> str:
+    key, kind, value = fault["loc"], fault["type"], fault["input"]
+    section, name, dotted = _section_at(key[:-1]), str(key[-1]), dotted_key(key)
+    if kind == "extra_forbidden":
+        if name in section.reserved:
+            return not_built(f"`{dotted}`")
+        homes = [place for place, other in _sections(Config, ()) if name in other.model_fields]
+        if homes:
+            advice = "It belongs " + " or ".join(map(_describe, homes[:3])) + "."
+        else:
+            reserved_keys = [entry for entry in section.reserved if ":" not in entry]
+            advice = suggestion(name, [*section.model_fields, *reserved_keys])
+        return f"'{name}' is not a key {_describe(key[:-1])}. {advice}"
+    if kind == "missing":
+        return f"`{dotted}` is required. Add it."
+
+    word = str(next(iter(value), "") if isinstance(value, dict) else value)[:80]
+    if f"{name}: {word}" in section.reserved:
+        return not_built(f"`{dotted}: {word}`")
+    shown = "is empty" if value is None else f"cannot be '{str(value)[:80]}'"
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
+        return f"`{dotted}` {shown}. {suggestion(word, choices)}"
+    if kind in ("too_short", "string_too_short"):
+        return f"`{dotted}` is empty. Fill it in."
+    if kind == "too_long":
+        return f"`{dotted}` may hold at most {fault['ctx']['max_length']} items."
+    wanted = _WANTED.get(kind.partition("_")[0])
+    remedy = f"Give {wanted}" if wanted else fault["msg"].replace("Input", "It")
+    return f"`{dotted}` {shown}. {remedy}."
+
+
+def _describe(key: Key) -> str:
+    return f"under `{dotted_key(key)}`" if key else "at the top level"
+
+
+def _section_in(annotation: Any) -> type[Section] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def _sections(section: type[Section], key: Key) -> Iterator[tuple[Key, type[Section]]]:
+    yield key, section
+    for name, field in section.model_fields.items():
+        if inner := _section_in(field.annotation):
+            yield from _sections(inner, (*key, name, "NAME") if name == "random" else (*key, name))
+
+
+def _section_at(key: Key) -> type[Section]:
+    section: type[Section] = Config
+    for previous, step in zip((None, *key), key, strict=False):
+        field = section.model_fields.get(str(step))
+        if field and previous != "random":
+            section = _section_in(field.annotation) or section
+    return section

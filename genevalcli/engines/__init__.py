@@ -1,0 +1,1 @@
+"""BLUP, REML and Gibbs sampling. Each takes a `Model` and returns a `Fit`."""

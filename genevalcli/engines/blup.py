@@ -1,0 +1,140 @@
+"""BLUP at given variances, by the direct or the iterative solver."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from genevalcli.compiled import Floats, Floats2
+from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
+from genevalcli.equations.design import Design
+from genevalcli.equations.direct import DirectEquations, analyse_equations
+from genevalcli.equations.iterative import solve_iteratively
+from genevalcli.equations.system import System
+from genevalcli.errors import InputError
+from genevalcli.linalg.symbolic import Analysis
+from genevalcli.machine import available_memory
+from genevalcli.model.form import Model
+from genevalcli.progress import progress
+
+# Rough costs in seconds, which only have to rank the two solvers.
+ORDERING_PER_LEVEL = 6e-6
+ITERATION_PER_ENTRY = 2.5e-9
+ITERATION_OVERHEAD = 2e-4
+TYPICAL_ITERATIONS = 150
+# `reliability: auto` gives up exact reliabilities that would take longer than this.
+LONGEST_INVERSION = 4 * 3600
+
+
+@dataclass(frozen=True)
+class BlupOptions:
+    solver: Literal["auto", "direct", "pcg"]
+    reliability: Literal["auto", "exact", "none"]
+    max_iterations: int
+
+
+def blup(model: Model, options: BlupOptions, matrices: list[Floats2] | None = None) -> Fit:
+    design = Design(model)
+    system = System(model, design, matrices or [one.start for one in model.covariances])
+    analysis, warnings = _choose_solver(system, options)
+    if analysis:
+        equations = DirectEquations(model, design, analysis)
+        equations.factorise(system)
+        solution = equations.factor.solve(system.right_side(model.response))
+        exact = options.reliability != "none"
+        if exact:
+            equations.factor.invert()
+        solutions = read_solutions(system, solution, equations if exact else None, system.matrices)
+        details = {"solver": "direct", "reliability": "exact" if exact else "none"}
+        return Fit(solutions, Variances(system.matrices), True, 1, details=details)
+
+    with progress("Solver iteration") as report:
+        result = solve_iteratively(
+            system, options.max_iterations, lambda done, error: report(done, f"error {error:.1e}")
+        )
+    if not result.converged:
+        warnings.append(
+            f"After {result.iterations:,} iterations a breeding value may still be "
+            f"{result.error:.2g} genetic SD out. Raise `blup.max_iterations`, or use "
+            "`solver: direct`."
+        )
+    return Fit(
+        read_solutions(system, result.values, None, system.matrices),
+        Variances(system.matrices),
+        result.converged,
+        result.iterations,
+        details={"solver": "pcg", "reliability": "none", "solver_error_bound": result.error},
+        warnings=warnings,
+    )
+
+
+def read_solutions(
+    system: System, solution: Floats, inverted: DirectEquations | None, matrices: list[Floats2]
+) -> Solutions:
+    """Effects from the solution of the equations, with error variances if C was inverted."""
+    model, design = system.model, system.design
+    report = model.fixed_report
+    fixed = Estimates(
+        report.matrix @ solution[: design.fixed_size] + report.offset,
+        inverted and inverted.combination_variances(report.matrix),
+    )
+    random = []
+    for (index, term), matrix in zip(system.random_terms(), matrices, strict=False):
+        # The floor keeps the equations sound, but an effect without variance is exactly zero.
+        loading = system.loadings[index] * (np.diag(matrix) > 0)[:, None]
+        variances = None
+        if inverted:
+            blocks = inverted.error_covariances(index).reshape(term.levels, -1)
+            variances = blocks @ np.einsum("ca,cb->abc", loading, loading).reshape(-1, term.width)
+        random.append(Estimates(design.block(solution, index) @ loading.T, variances))
+    return Solutions(fixed, random)
+
+
+def factor_memory(analysis: Analysis) -> int:
+    """Bytes for the factor, with its indices and working space."""
+    return int(1.5 * 8 * analysis.stored)
+
+
+def require_memory(analysis: Analysis, remedy: str) -> None:
+    needed, available = factor_memory(analysis), available_memory()
+    if needed > available:
+        raise InputError(
+            f"Factorising these equations needs about {needed / 1e9:.1f} GB, and "
+            f"{available / 1e9:.1f} GB is available. {remedy}"
+        )
+
+
+def _choose_solver(system: System, options: BlupOptions) -> tuple[Analysis | None, list[str]]:
+    """The analysis for a direct solve, or None for an iterative one; and any warnings."""
+    model, design = system.model, system.design
+    if options.solver == "pcg":
+        return None, []
+    if options.solver == "direct" or options.reliability == "exact":
+        analysis = analyse_equations(model, design)
+        require_memory(analysis, "Use `blup: {solver: pcg}`, which gives no reliabilities.")
+        return analysis, []
+
+    iterative = _iterative_seconds(system)
+    ordering = ORDERING_PER_LEVEL * sum(term.levels for term in design.terms)
+    if options.reliability == "none" and iterative < ordering:
+        return None, []
+    analysis = analyse_equations(model, design)
+    fits = factor_memory(analysis) < 0.8 * available_memory()
+    if options.reliability == "none":
+        return analysis if fits and analysis.seconds < iterative else None, []
+    if fits and 3 * analysis.seconds < LONGEST_INVERSION:
+        return analysis, []
+    return None, [
+        f"Reliabilities were left out: they would need about {factor_memory(analysis) / 1e9:.0f} "
+        f"GB and {3 * analysis.seconds / 3600:.1f} core hours. `reliability: exact` insists on "
+        "them, and `reliability: none` saves the time spent finding this out."
+    ]
+
+
+def _iterative_seconds(system: System) -> float:
+    design = system.design
+    entries = 2 * design.shape[0] * len(design.columns.slot) + 4 * design.size
+    entries += sum(term.relationship.precision.nnz * term.width for term in system.model.random)
+    # Iterations grow as the root of the condition number, which a small residual drives up.
+    stiffness = np.sqrt(max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10))
+    return TYPICAL_ITERATIONS * stiffness * (ITERATION_OVERHEAD + ITERATION_PER_ENTRY * entries)

@@ -1,0 +1,43 @@
+"""What an engine returns. Variances and random effects are in the model's internal units."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from genevalcli.compiled import Flags2, Floats, Floats2
+
+
+@dataclass(frozen=True)
+class Estimates:
+    values: np.ndarray
+    error_variances: np.ndarray | None  # None where they were not computed
+
+
+@dataclass(frozen=True)
+class Solutions:
+    fixed: Estimates  # the rows of `Model.fixed_report`, in the user's units
+    random: list[Estimates]  # by level and component
+
+
+@dataclass(frozen=True)
+class Variances:
+    matrices: list[Floats2]  # as in `Model.covariances`
+    boundary: list[Flags2] | None = None
+    # Independent directions of the estimates' error, each one standard deviation long: for
+    # every matrix, an array by direction, component and component.
+    errors: list[np.ndarray] | None = None
+    # For every matrix, an array by chain, draw, component and component.
+    draws: list[np.ndarray] | None = None
+    draw_iterations: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    solutions: Solutions
+    variances: Variances
+    converged: bool
+    iterations: int
+    log_likelihood: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # for the run's record
+    warnings: list[str] = field(default_factory=list)

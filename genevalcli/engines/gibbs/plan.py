@@ -1,0 +1,149 @@
+"""The model laid out for a single-site sweep: every level in turn, with all that it touches."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from genevalcli.compiled import Flags, Flags2, Floats, Floats3, Indices, Longs, Longs2
+from genevalcli.equations.design import Design
+from genevalcli.linalg.cholesky import PIN
+from genevalcli.model.form import FixedTerm, Model, RandomTerm, Term
+
+
+class Visits(NamedTuple):
+    """A visit draws one level. Its records come in groups that share a residual pattern."""
+
+    term_starts: Longs  # of visits
+    widths: Longs
+    traits: Longs2  # by term and component
+    value_shift: Longs  # by term: places its entries in `values`
+    product_shift: Longs  # and its groups in `products`
+    equation: Indices  # by visit: the level's first equation
+    group_starts: Indices
+    group_pattern: Indices
+    products: Floats  # by group: the lower triangle of the sum of values × values
+    entry_starts: Indices  # by group
+    record: Indices  # by entry
+    values: Floats  # by entry and component
+    own_precision: Floats  # by visit: the diagonal of K⁻¹
+    relative_starts: Indices  # by visit: its row of K⁻¹
+    relative_equation: Indices
+    relative_precision: Floats
+    pins: Floats  # by fixed equation
+
+
+class Priors(NamedTuple):
+    """The covariance matrices, padded to one size, and the residual's patterns."""
+
+    sizes: Longs
+    estimated: Flags
+    sums_of_squares: Floats3
+    df: Floats  # of the prior, plus the levels or records
+    pattern: Indices
+    observed: Flags2
+    covariance_of: Longs  # by pattern: an index into `sizes`
+
+
+def plan_visits(model: Model, design: Design) -> Visits:
+    terms = model.terms
+    parts = [
+        _term_visits(term, int(start), model.residual.pattern)
+        for term, start in zip(terms, design.starts, strict=False)
+    ]
+
+    def joined(name: str, dtype: type = np.float64) -> np.ndarray:
+        return np.concatenate([part[name].ravel() for part in parts]).astype(dtype)
+
+    def starts(lengths: np.ndarray, dtype: type = np.int64) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(lengths)]).astype(dtype)
+
+    def shift(name: str) -> Longs:
+        rows, row_lengths = np.array([part[name].shape for part in parts]).T
+        return starts(rows * row_lengths)[:-1] - starts(rows)[:-1] * row_lengths
+
+    traits = np.zeros((len(terms), max(term.width for term in terms)), np.int64)
+    for row, term in zip(traits, terms, strict=True):
+        for column in term.columns:
+            row[column.component] = column.trait
+    pins = [term.pinned.ravel() * PIN for term in terms if isinstance(term, FixedTerm)]
+    return Visits(
+        term_starts=starts(np.array([term.levels for term in terms])),
+        widths=np.array([term.width for term in terms]),
+        traits=traits,
+        value_shift=shift("values"),
+        product_shift=shift("products"),
+        equation=joined("equation", np.uint32),
+        group_starts=starts(joined("groups"), np.uint32),
+        group_pattern=joined("group_pattern", np.uint32),
+        products=joined("products"),
+        entry_starts=starts(joined("entries"), np.uint32),
+        record=joined("record", np.uint32),
+        values=joined("values"),
+        own_precision=joined("own_precision"),
+        relative_starts=starts(joined("relatives"), np.uint32),
+        relative_equation=joined("relative_equation", np.uint32),
+        relative_precision=joined("relative_precision"),
+        pins=np.concatenate(pins),
+    )
+
+
+def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarray]:
+    count = len(pattern)
+    precision = (
+        term.relationship.precision
+        if isinstance(term, RandomTerm)
+        else sp.csr_array((term.levels, term.levels))
+    )
+    # Slots that name one level on one record make one entry.
+    keys = np.concatenate([slot.astype(np.int64) * count + np.arange(count) for slot in term.slots])
+    keys, entry_of = np.unique(keys, return_inverse=True)
+    values = np.zeros((len(keys), term.width))
+    for column in term.columns:
+        entries = entry_of[column.slot * count :][:count]
+        values[entries, column.component] += 1.0 if column.values is None else column.values
+    level, record = np.divmod(keys, count)
+
+    # Any fixed order of visits is valid. Like levels in a row make loop lengths predictable.
+    order = np.lexsort((np.bincount(level, minlength=term.levels), np.diff(precision.indptr)))
+    visit = np.argsort(order)[level]
+    by_group = np.lexsort((pattern[record], visit))
+    visit, record, values = visit[by_group], record[by_group], values[by_group]
+    first = np.flatnonzero(np.diff(visit, prepend=-1) | np.diff(pattern[record], prepend=0))
+    pairs = zip(*np.tril_indices(term.width), strict=True)
+    products = [np.add.reduceat(values[:, i] * values[:, j], first) for i, j in pairs]
+    relatives = precision[order]
+    return {
+        "equation": start + term.width * order,
+        "groups": np.bincount(visit[first], minlength=term.levels),
+        "group_pattern": pattern[record[first]],
+        "products": np.column_stack(products),
+        "entries": np.diff(first, append=len(record)),
+        "record": record,
+        "values": values,
+        "own_precision": precision.diagonal()[order],
+        "relatives": np.diff(relatives.indptr),
+        "relative_equation": start + term.width * relatives.indices.astype(np.int64),
+        "relative_precision": relatives.data,
+    }
+
+
+def plan_priors(model: Model) -> Priors:
+    covariances, residual = model.covariances, model.residual
+    counts = [term.levels for term in model.random]
+    counts += np.bincount(residual.covariance_of[residual.pattern]).tolist()
+    squares = [one.prior.sums_of_squares if one.prior else one.start for one in covariances]
+    return Priors(
+        sizes=np.array([len(one.components) for one in covariances]),
+        estimated=np.array([one.estimated for one in covariances]),
+        sums_of_squares=padded(squares),
+        df=np.array([one.prior.df if one.prior else 0.0 for one in covariances]) + counts,
+        pattern=residual.pattern,
+        observed=residual.observed,
+        covariance_of=residual.covariance_of + len(model.random),
+    )
+
+
+def padded(matrices: list[np.ndarray]) -> Floats3:
+    size = max(map(len, matrices))
+    return np.array([np.pad(matrix, (0, size - len(matrix))) for matrix in matrices])

@@ -1,0 +1,134 @@
+"""Run several chains side by side until they are long enough, and pool them."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from genevalcli.compiled import Floats3
+from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
+from genevalcli.engines.gibbs.chain import Chain
+from genevalcli.engines.gibbs.diagnostics import mixing, statistics
+from genevalcli.engines.gibbs.plan import plan_priors, plan_visits
+from genevalcli.equations.design import Design
+from genevalcli.errors import InputError
+from genevalcli.model.form import Model
+from genevalcli.progress import progress
+
+DEFAULT_BURN_IN = 2_000
+FIRST_STRETCH = 10_000
+LONGEST_CHAIN = 500_000
+TARGET_RHAT = 1.01
+# Past these the run has not converged.
+WORST_RHAT = 1.05
+LEAST_ESS = 100
+# A held matrix with a smaller eigenvalue pins the effects, and a single-site chain cannot move.
+LEAST_HELD_RESIDUAL = 1e-4
+
+# From draws of the matrices to draws of every quantity that is reported.
+Monitor = Callable[[list[np.ndarray]], tuple[list[str], Floats3]]
+
+
+@dataclass(frozen=True)
+class GibbsOptions:
+    iterations: int | None
+    burn_in: int | None
+    thin: int
+    chains: int
+    seed: int
+    target_ess: int
+
+
+def gibbs(model: Model, options: GibbsOptions, threads: int, monitor: Monitor) -> Fit:
+    for one in model.residual.covariances:
+        if not one.estimated and np.linalg.eigvalsh(one.start)[0] < LEAST_HELD_RESIDUAL:
+            raise InputError(
+                "The residual variance is held at or near zero, where a single-site chain cannot "
+                "move. Estimate it, or use `method: blup`."
+            )
+    design = Design(model)
+    visits, priors = plan_visits(model, design), plan_priors(model)
+    seeds = np.random.SeedSequence(options.seed).spawn(options.chains)
+    chains = [Chain(model, design, visits, priors, seed) for seed in seeds]
+
+    thin, length = options.thin, options.iterations
+    burn_in = options.burn_in
+    if burn_in is None:
+        burn_in = length // 10 if length else DEFAULT_BURN_IN
+    draws = (length - burn_in) // thin if length else max(FIRST_STRETCH // thin, 100)
+    while True:
+        _advance(chains, burn_in, draws, thin, threads)
+        matrices = _matrix_draws(model, chains)
+        names, quantities = monitor(matrices)
+        ess, rhat = mixing(quantities)
+        lacking = options.target_ess / np.nanmin(ess, initial=np.inf)
+        enough = lacking <= 1 and np.nanmax(rhat, initial=0) < TARGET_RHAT
+        if length or enough or draws >= LONGEST_CHAIN // thin:
+            break
+        draws = min(int(draws * np.clip(1.1 * lacking, 1.25, 4)), LONGEST_CHAIN // thin)
+
+    # R-hat is undefined for very short chains, which have not converged either.
+    failing = (ess < LEAST_ESS) | (~(rhat <= WORST_RHAT) & ~np.isnan(ess))
+    converged = not failing.any() and draws * len(chains) >= LEAST_ESS
+    warnings = []
+    if not converged or not (length or enough):
+        worst = int(np.nanargmin(np.where(np.isnan(ess), np.inf, ess)))
+        warnings.append(
+            f"The chains are too short: {names[worst]} has an effective size of {ess[worst]:.0f}, "
+            f"and the largest R-hat is {np.nanmax(rhat, initial=1):.3f}. Raise `gibbs.iterations`."
+        )
+    kept_at = burn_in + thin * np.arange(1, draws + 1)
+    means = [one.mean(axis=(0, 1)) for one in matrices]
+    return Fit(
+        solutions=_solutions(model, design, chains),
+        variances=Variances(means, draws=matrices, draw_iterations=kept_at),
+        converged=converged,
+        iterations=length or int(kept_at[-1]),
+        details={"sampler": "single-site", "burn_in": burn_in, "reliability": "posterior"},
+        warnings=warnings,
+    )
+
+
+def _advance(chains: list[Chain], burn_in: int, draws: int, thin: int, threads: int) -> None:
+    stop = threading.Event()
+    total = len(chains) * (burn_in + draws * thin)
+    with ThreadPoolExecutor(threads) as pool, progress("Gibbs iteration", total) as report:
+        try:
+            running = [pool.submit(chain.run, burn_in, draws, thin, stop) for chain in chains]
+            statistics()  # The import costs nothing while the chains run.
+            while wait(running, timeout=0.2).not_done:
+                report(sum(chain.iterations for chain in chains), "")
+            for future in running:
+                future.result()
+        finally:
+            stop.set()
+
+
+def _matrix_draws(model: Model, chains: list[Chain]) -> list[np.ndarray]:
+    stacked = np.array([np.concatenate(chain.matrix_draws) for chain in chains])
+    draws = []
+    for index, one in enumerate(model.covariances):
+        size = len(one.components)
+        held = np.broadcast_to(one.start, (*stacked.shape[:2], size, size))
+        draws.append(stacked[:, :, index, :size, :size] if one.estimated else held)
+    return draws
+
+
+def _solutions(model: Model, design: Design, chains: list[Chain]) -> Solutions:
+    fixed = reduce(add, (chain.fixed for chain in chains))
+    random = reduce(add, (chain.random for chain in chains))
+    cuts = design.starts[len(model.fixed) + 1 : -1] - design.fixed_size
+    parts = zip(
+        model.random, np.split(random.mean, cuts), np.split(random.variance, cuts), strict=False
+    )
+    estimates = []
+    for term, mean, variance in parts:
+        present = np.diag(term.covariance.start) > 0
+        estimates.append(
+            Estimates(*(one.reshape(-1, term.width) * present for one in (mean, variance)))
+        )
+    return Solutions(Estimates(fixed.mean + model.fixed_report.offset, fixed.variance), estimates)

@@ -1,0 +1,267 @@
+"""The single-site sampler (Sorensen and Gianola 2002, sections 13.2 and 13.4).
+
+A round draws each level's components together, given the observed traits only; then the missing
+residuals; then every covariance matrix. The order matters, because the first step integrates out
+what the second fills in.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from genevalcli.compiled import Floats, Floats2, Floats3, helper, kernel
+from genevalcli.engines.gibbs.plan import Priors, Visits
+from genevalcli.linalg.small import (
+    backward_in_place,
+    cholesky_in_place,
+    forward_in_place,
+    invert_into,
+)
+
+
+class State(NamedTuple):
+    effects: Floats
+    residuals: Floats2  # by record and trait; meaningless where the trait is missing
+    matrices: Floats3
+    squares: Floats3  # by matrix: u'K⁻¹u, kept up to date as levels move, or e'e
+
+
+@helper
+def _draw_levels(
+    visits: Visits,
+    term: int,
+    width: int,
+    traits: int,
+    precisions: Floats3,
+    prior: Floats2,
+    squares: Floats2,
+    state: State,
+    generator: np.random.Generator,
+    left: Floats2,
+    work: Floats2,
+) -> None:
+    """Visit one term's levels. Each moves by C⁻¹ times its equations' residual, plus noise."""
+    effects, residuals = state.effects, state.residuals
+    move, related = 0, 1  # rows of `work`
+    value_shift, product_shift = visits.value_shift[term], visits.product_shift[term]
+    for visit in range(
+        np.uint32(visits.term_starts[term]), np.uint32(visits.term_starts[term + 1])
+    ):
+        first, own = visits.equation[visit], visits.own_precision[visit]
+        groups = visits.group_starts[visit], visits.group_starts[visit + 1]
+        for i in range(width):
+            total = 0.0
+            for at in range(visits.relative_starts[visit], visits.relative_starts[visit + 1]):
+                total += visits.relative_precision[at] * effects[visits.relative_equation[at] + i]
+            work[related, i] = total
+
+        for i in range(width):
+            trait = np.uint64(visits.traits[term, i] if traits > 1 else 0)
+            total = 0.0
+            for j in range(width):
+                total -= prior[i, j] * work[related, j]
+                left[i, j] = own * prior[i, j]
+            if first < len(visits.pins):
+                left[i, i] = visits.pins[first + i]
+            for group in range(*groups):
+                pattern = visits.group_pattern[group]
+                for other in range(traits):
+                    summed = 0.0
+                    for at in range(visits.entry_starts[group], visits.entry_starts[group + 1]):
+                        value = visits.values[np.uint64(value_shift + at * width + i)]
+                        summed += value * residuals[visits.record[at], other]
+                    total += precisions[pattern, trait, other] * summed
+                line = product_shift + group * (width * (width + 1) // 2) + i * (i + 1) // 2
+                for j in range(i + 1):
+                    partner = np.uint64(visits.traits[term, j] if traits > 1 else 0)
+                    product = visits.products[np.uint64(line + j)]
+                    left[i, j] += product * precisions[pattern, trait, partner]
+            work[move, i] = total
+
+        cholesky_in_place(left, width)
+        forward_in_place(left, work, move, width)
+        for i in range(width):
+            work[move, i] += generator.standard_normal()
+        backward_in_place(left, work, move, width)
+
+        for i in range(width):
+            trait = np.uint64(visits.traits[term, i] if traits > 1 else 0)
+            change = work[move, i]
+            effects[first + i] += change
+            for at in range(visits.entry_starts[groups[0]], visits.entry_starts[groups[1]]):
+                value = visits.values[np.uint64(value_shift + at * width + i)]
+                residuals[visits.record[at], trait] -= value * change
+            for j in range(i + 1):
+                squares[i, j] += change * (work[related, j] + own * work[move, j])
+                squares[i, j] += work[related, i] * work[move, j]
+
+
+@helper
+def _set_precisions(priors: Priors, matrices: Floats3, precisions: Floats3, work: Floats2) -> None:
+    """The inverse of each pattern's part of its residual matrix, with zeros for the rest."""
+    traits = precisions.shape[1]
+    for pattern in range(len(precisions)):
+        seen, matrix = priors.observed[pattern], matrices[priors.covariance_of[pattern]]
+        for i in range(traits):
+            for j in range(i + 1):
+                work[i, j] = matrix[i, j] if seen[i] and seen[j] else 1.0 * (i == j)
+        invert_into(work, traits, precisions[pattern])
+        for i in range(traits):
+            precisions[pattern, i, i] *= seen[i]
+
+
+@helper
+def _residual_squares(
+    priors: Priors,
+    state: State,
+    traits: int,
+    precisions: Floats3,
+    roots: Floats3,
+    generator: np.random.Generator,
+    work: Floats2,
+) -> None:
+    """Sum ee' for each residual matrix, after drawing the missing parts of e.
+
+    With e* a draw from N(0, R), e* + R P (e - e*) keeps the observed parts and gives the others
+    their conditional distribution.
+    """
+    residuals, matrices = state.residuals, state.matrices
+    fresh, weighed = 0, 1  # rows of `work`
+    for record in range(len(residuals) if traits > 1 else 0):
+        pattern = priors.pattern[record]
+        index = priors.covariance_of[pattern]
+        complete = True
+        for i in range(traits):
+            complete &= priors.observed[pattern, i]
+        if complete:
+            continue
+        for i in range(traits):
+            work[weighed, i] = generator.standard_normal()
+            work[fresh, i] = work[weighed, i] / roots[index, i, i]
+            for j in range(i):
+                work[fresh, i] += roots[index, i, j] * work[weighed, j]
+        for i in range(traits):
+            work[weighed, i] = 0.0
+            for j in range(traits):
+                gap = residuals[record, j] - work[fresh, j]
+                work[weighed, i] += precisions[pattern, i, j] * gap
+        for i in range(traits):
+            if not priors.observed[pattern, i]:
+                residuals[record, i] = work[fresh, i]
+                for j in range(traits):
+                    residuals[record, i] += matrices[index, i, j] * work[weighed, j]
+
+    first = priors.covariance_of.min()
+    for index in range(first, len(matrices)):
+        for i in range(traits):
+            for j in range(i + 1):
+                total = 0.0
+                for record in range(len(residuals)):
+                    if first + 1 == len(matrices) or (
+                        priors.covariance_of[priors.pattern[record]] == index
+                    ):
+                        total += residuals[record, i] * residuals[record, j]
+                state.squares[index, i, j] = total
+
+
+@helper
+def _draw_inverse_wishart(
+    scale: Floats2,
+    size: int,
+    df: float,
+    generator: np.random.Generator,
+    out: Floats2,
+    work: Floats2,
+) -> None:
+    """With scale = LL' and A Bartlett's triangle, (L A'⁻¹)(L A'⁻¹)'. `scale` is overwritten."""
+    cholesky_in_place(scale, size)
+    for i in range(size):
+        scale[i, i] = 1 / scale[i, i]
+        work[i, i] = 1 / np.sqrt(2 * generator.standard_gamma((df - i) / 2))
+        for j in range(i):
+            scale[j, i] = 0.0
+            work[i, j] = generator.standard_normal()
+    for row in range(size):
+        forward_in_place(work, scale, row, size)
+    for i in range(size):
+        for j in range(size):
+            out[i, j] = 0.0
+            for k in range(size):
+                out[i, j] += scale[i, k] * scale[j, k]
+
+
+@kernel
+def sample(
+    visits: Visits,
+    priors: Priors,
+    state: State,
+    generator: np.random.Generator,
+    thin: int,
+    effect_draws: Floats2,
+    matrix_draws: Floats2,
+) -> None:
+    """Run `thin` rounds for each row of the draws, and keep the last of them."""
+    matrices, terms, traits = state.matrices, len(visits.widths), state.residuals.shape[1]
+    random = priors.covariance_of.min()
+    size = max(visits.traits.shape[1], matrices.shape[1], 2)
+    left, work = np.zeros((size, size)), np.zeros((size, size))
+    prior, squares = np.zeros((size, size)), np.zeros((size, size))
+    precisions = np.zeros((len(priors.observed), traits, traits))
+    roots = np.zeros(matrices.shape)
+
+    for round_ in range(thin * len(effect_draws)):
+        _set_precisions(priors, matrices, precisions, left)
+        for term in range(terms):
+            index, width = term - (terms - random), visits.widths[term]
+            for i in range(width):
+                for j in range(width):
+                    prior[i, j] = squares[i, j] = 0.0
+                    left[i, j] = matrices[index, i, j] if index >= 0 else 0.0
+            if index >= 0:
+                invert_into(left, width, prior)
+            # The same code, compiled again with constant sizes, loses all its inner loops.
+            if width == 1 and traits == 1:
+                _draw_levels(
+                    visits, term, 1, 1, precisions, prior, squares, state, generator, left, work
+                )
+            else:
+                _draw_levels(
+                    visits,
+                    term,
+                    width,
+                    traits,
+                    precisions,
+                    prior,
+                    squares,
+                    state,
+                    generator,
+                    left,
+                    work,
+                )
+            for i in range(width if index >= 0 else 0):
+                for j in range(i + 1):
+                    state.squares[index, i, j] += squares[i, j]
+
+        for index in range(random, len(matrices)):
+            for i in range(traits):
+                for j in range(i + 1):
+                    roots[index, i, j] = matrices[index, i, j]
+            cholesky_in_place(roots[index], traits)
+        _residual_squares(priors, state, traits, precisions, roots, generator, work)
+        for index in range(len(matrices)):
+            if priors.estimated[index]:
+                width = priors.sizes[index]
+                for i in range(width):
+                    for j in range(i + 1):
+                        left[i, j] = (
+                            priors.sums_of_squares[index, i, j] + state.squares[index, i, j]
+                        )
+                _draw_inverse_wishart(
+                    left, width, priors.df[index], generator, matrices[index], work
+                )
+
+        if (round_ + 1) % thin == 0:
+            for at in range(len(state.effects)):
+                effect_draws[round_ // thin, at] = state.effects[at]
+            for at in range(matrices.size):
+                matrix_draws[round_ // thin, at] = matrices.flat[at]

@@ -1,0 +1,101 @@
+"""Newton steps that keep every covariance matrix positive semi-definite."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from genevalcli.compiled import Floats, Floats2
+from genevalcli.engines.reml.parameters import Parameters
+
+# The barrier's last weight, relative to the largest curvature. It leaves an eigenvalue whose
+# bound is active about this far above its floor.
+FINAL_BARRIER = 1e-14
+
+
+def positive_definite(information: Floats2) -> Floats2:
+    """The information, raised just enough to be inverted."""
+    scale = np.sqrt(np.maximum(np.diag(information), 1e-8))
+    values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
+    return (vectors * np.maximum(values, 1e-10)) @ vectors.T * np.outer(scale, scale)
+
+
+def with_secants(curvature: Floats2, secants: Sequence[tuple[Floats, Floats]]) -> Floats2:
+    """BFGS corrections from recent steps and the falls in gradient over them.
+
+    The average information is not the true curvature, so alone it converges only linearly.
+    """
+    for step, fall in secants:
+        predicted = curvature @ step
+        expected, seen = step @ predicted, step @ fall
+        if seen < 0.05 * expected:  # Powell's damping keeps the matrix positive definite.
+            share = 0.95 * expected / (expected - seen)
+            fall = share * fall + (1 - share) * predicted
+            seen = step @ fall
+        if 0 < seen < 20 * expected:
+            curvature = curvature - np.outer(predicted, predicted) / expected
+            curvature = curvature + np.outer(fall, fall) / seen
+    return positive_definite(curvature)
+
+
+def newton_step(
+    parameters: Parameters, theta: Floats, score: Floats, curvature: Floats2
+) -> tuple[Floats, bool]:
+    """The step that maximises the quadratic model of l, and whether a bound holds it back.
+
+    A bounded step is found by an interior-point method on the model, which costs no evaluation
+    of l. It lands on the boundary, moves along it and leaves it, all by the same rule.
+    """
+    root = np.linalg.cholesky(curvature).T
+    target = solve_triangular(root, score, trans="T")
+    step = solve_triangular(root, target)
+    if parameters.feasible(theta + step):
+        return step, False
+
+    # The starting values are well inside, so a little of them makes any point strictly feasible.
+    step = 0.01 * (parameters.start - theta)
+    weight = max(float(np.sum((root @ step - target) ** 2)), 1e-6)
+    final = FINAL_BARRIER * min(max(np.diag(curvature).max(), 1.0), 1e4)
+    while True:
+        for _ in range(50):
+            move, decrement = _barrier_move(
+                parameters, theta + step, root, target - root @ step, weight
+            )
+            move /= 1 + decrement if decrement > 0.25 else 1
+            if not parameters.feasible(theta + step + move):  # Rounding has the last word.
+                return step, True
+            step = step + move
+            if decrement < (0.5 if weight > final else 1e-3):
+                break
+        if weight <= final:
+            return step, True
+        weight = max(weight / 5, final)
+
+
+def _barrier_move(
+    parameters: Parameters, theta: Floats, root: Floats2, remainder: Floats, weight: float
+) -> tuple[Floats, float]:
+    """Newton's move on |root d - remainder|² / 2 - weight log det(slack), and its decrement.
+
+    It is solved as least squares, since the normal equations would square a huge condition number.
+    """
+    rows, sides = [root / np.sqrt(weight)], [remainder / np.sqrt(weight)]
+    for block in parameters.blocks:
+        values, vectors = np.linalg.eigh(block.slack(theta))
+        whitening = vectors / np.sqrt(np.maximum(values, 1e-30))
+        whitened = whitening.T @ block.directions @ whitening
+        rows.append(np.zeros((len(values) ** 2, len(theta))))
+        rows[-1][:, block.span] = whitened.reshape(len(whitened), -1).T
+        sides.append(np.eye(len(values)).ravel())
+    triangle = np.linalg.qr(np.column_stack([np.vstack(rows), np.concatenate(sides)]), mode="r")
+    projected = triangle[: len(theta), -1]
+    move = solve_triangular(triangle[: len(theta), :-1], projected, check_finite=False)
+    return move, float(np.linalg.norm(projected))
+
+
+def anderson_step(history: Sequence[tuple[Floats, Floats]]) -> Floats:
+    """Extrapolate a fixed-point iteration from its recent points and their updates."""
+    points, updates = (np.array(side) for side in zip(*history, strict=True))
+    changes = updates - points
+    weights = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-10)[0]
+    return updates[-1] - weights @ np.diff(updates, axis=0)

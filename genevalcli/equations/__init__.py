@@ -1,0 +1,1 @@
+"""Henderson's mixed-model equations: multiply, assemble, solve and invert."""

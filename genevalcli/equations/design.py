@@ -1,0 +1,102 @@
+"""The design matrix W, applied straight from the data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from genevalcli.compiled import Floats, Floats2, Floats3, Indices, Indices2, Longs, kernel
+from genevalcli.model.form import Model
+
+# Records are taken in runs that stay in cache while each column passes over them.
+RUN = 2048
+
+
+class Columns(NamedTuple):
+    """The columns of all terms, as arrays."""
+
+    first: Indices2  # by slot and record: the first equation of the level
+    slot: Longs
+    component: Longs
+    trait: Longs
+    value_row: Longs  # the column's row of `values`, or -1 for ones
+    values: Floats2
+
+
+class Design:
+    """Equations run term by term, then level by level, then component by component."""
+
+    def __init__(self, model: Model) -> None:
+        self.terms = terms = model.terms
+        self.shape = model.response.shape
+        self.starts = np.cumsum([0, *(term.levels * term.width for term in terms)])
+        self.size = int(self.starts[-1])
+        self.fixed_size = int(self.starts[len(model.fixed)])
+        self.pinned = np.flatnonzero(np.concatenate([term.pinned.ravel() for term in model.fixed]))
+        self.slot_term = np.repeat(np.arange(len(terms)), [len(term.slots) for term in terms])
+
+        first = [
+            np.uint32(start) + slot * np.uint32(term.width)
+            for start, term in zip(self.starts, terms, strict=False)
+            for slot in term.slots
+        ]
+        values: list[Floats] = []
+        rows = []
+        for index, term in enumerate(terms):
+            for column in term.columns:
+                slot = np.searchsorted(self.slot_term, index) + column.slot
+                value_row = -1 if column.values is None else len(values)
+                rows.append((slot, column.component, column.trait, value_row))
+                values += [] if column.values is None else [column.values]
+        slot, component, trait, value_rows = np.array(rows, np.int64).T.copy()
+        stacked = np.array(values).reshape(-1, self.shape[0])
+        self.columns = Columns(np.array(first), slot, component, trait, value_rows, stacked)
+
+    def block(self, vector: Floats, term: int) -> Floats2:
+        """A view of one term's part of a vector, by level and component."""
+        part = vector[self.starts[term] : self.starts[term + 1]]
+        return part.reshape(-1, self.terms[term].width)
+
+    def expand(self, effects: Floats) -> Floats2:
+        """W times the effects, by record and trait."""
+        by_record = np.zeros(self.shape)
+        _apply(self.columns, effects, by_record, False)
+        return by_record
+
+    def collect(self, by_record: Floats2) -> Floats:
+        """W' times values that are given by record and trait."""
+        sums = np.zeros(self.size)
+        _apply(self.columns, sums, by_record, True)
+        return sums
+
+
+@kernel
+def _apply(columns: Columns, vector: Floats, by_record: Floats2, transposed: bool) -> None:
+    for start in range(0, len(by_record), RUN):
+        stop = min(start + RUN, len(by_record))
+        for column in range(len(columns.slot)):
+            first = columns.first[columns.slot[column], start:stop]
+            entries = vector[columns.component[column] :]
+            cells = by_record[start:stop, columns.trait[column]]
+            row = columns.value_row[column]
+            for record in range(stop - start):
+                value = 1.0 if row < 0 else columns.values[row, np.uint64(start + record)]
+                if transposed:
+                    entries[first[record]] += value * cells[record]
+                else:
+                    cells[record] += value * entries[first[record]]
+
+
+@kernel
+def multiply_blocks(matrices: Floats3, which: Indices, vectors: Floats2, out: Floats2) -> None:
+    """out[i] = matrices[which[i]] @ vectors[i], for small square matrices."""
+    size = vectors.shape[1]
+    if size == 1:
+        for row in range(len(vectors)):
+            out[row, 0] = matrices[which[row], 0, 0] * vectors[row, 0]
+        return
+    for row in range(len(vectors)):
+        for i in range(size):
+            total = 0.0
+            for j in range(size):
+                total += matrices[which[row], i, j] * vectors[row, j]
+            out[row, i] = total

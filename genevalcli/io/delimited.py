@@ -1,0 +1,159 @@
+"""Delimited text: its separator, where its table starts, and its cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from genevalcli.compiled import Longs
+from genevalcli.errors import LISTED, InputError, listing
+
+DELIMITERS = "\t;,| "
+SAMPLE_LINES = 60
+MAX_LINE_BYTES = 1_000_000
+MAX_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class DelimitedText:
+    name: str
+    content: bytes
+    delimiter: str
+    first_rows: list[list[str]]  # one for each of the first lines, trimmed
+
+    @classmethod
+    def sniff(cls, name: str, content: bytes) -> "DelimitedText":
+        if b"\r" in content:
+            content = re.sub(rb"\r*\n|\r", b"\n", content)
+        if content.endswith((b"\n\n", b"\x1a", b"\x1a\n")):
+            content = content.rstrip(b"\n\x1a") + b"\n"
+        if b"\0" in content:
+            raise InputError(f"{name} is not a text file. Save it as CSV.")
+        lines = _first_lines(name, content)
+        delimiter = _delimiter(lines)
+        if delimiter == " ":
+            if any(odd in content for odd in (b"  ", b"\t", b" \n", b"\n ")) or content[:1] == b" ":
+                content = b"\n".join(map(_single_spaced, content.split(b"\n")))
+            lines = _first_lines(name, content)
+        rows = [_split(line, delimiter) for line in lines]
+        if max(map(len, rows), default=0) > MAX_COLUMNS:
+            raise InputError(f"{name} has over {MAX_COLUMNS:,} columns, which is the limit.")
+        return cls(name, content, delimiter, rows)
+
+    def cells(self, skip: int, width: int, wanted: Sequence[int]) -> tuple[list[pa.Array], Longs]:
+        """The wanted columns after the first `skip` lines, and the line of each row."""
+        start = 0
+        for _ in range(skip):
+            start = self.content.find(b"\n", start) + 1 or len(self.content)
+        names = [str(index) for index in range(width)]
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(self.content)[start:]),
+                pyarrow.csv.ReadOptions(column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[index] for index in wanted],
+                    check_utf8=False,
+                ),
+            )
+            if self._one_row_a_line(start, len(table)):
+                lines = np.arange(skip + 1, skip + 1 + len(table))
+                return [column.combine_chunks() for column in table.columns], lines
+        return self._irregular_cells(start, skip, width, wanted)
+
+    def _one_row_a_line(self, start: int, rows: int) -> bool:
+        content = self.content
+        if b'"' not in content:
+            return True
+        padded = self.delimiter != " " and f'{self.delimiter} "'.encode() in content
+        lines = content.count(b"\n", start) + (not content.endswith(b"\n"))
+        return rows == lines and not padded and content.count(b'"', start) % 2 == 0
+
+    def _irregular_cells(
+        self, start: int, skip: int, width: int, wanted: Sequence[int]
+    ) -> tuple[list[pa.Array], Longs]:
+        """The slow way, for rows of uneven length and cells that span lines."""
+        text = io.StringIO(self.content[start:].decode())
+        reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True)
+        named = max((len(trimmed(row)) for row in self.first_rows[skip - 1 : skip]), default=width)
+        columns: list[list[str]] = [[] for _ in wanted]
+        lines, faults = [], []
+        line = skip + 1
+        try:
+            for row in reader:
+                place = f"{self.name}, line {line}"
+                if any("\n" in cell and cell.count(self.delimiter) >= width - 1 for cell in row):
+                    faults.append(f"{place}: a quote opens here and swallows the rows after it.")
+                elif len(row) >= named and not "".join(row[width:]).strip():
+                    row += [""] * (width - len(row))
+                    for column, index in zip(columns, wanted, strict=True):
+                        column.append(row[index])
+                    lines.append(line)
+                elif "".join(row).strip():
+                    shown = self.delimiter.join(row)[:80]
+                    faults.append(f"{place}: {len(row)} values for {named} columns, in `{shown}`.")
+                line = skip + reader.line_num + 1
+        except csv.Error:
+            faults.append(f"{self.name}, line {line}: a value is too long, or its quote is open.")
+        if faults:
+            raise InputError(
+                listing(faults[:LISTED], len(faults), "\n")
+                + "\nGive every row one value for each column, with NA where one is missing. Put "
+                "values that hold the separator in quotes, and remove notes, totals and row names."
+            )
+        return [pa.array(column, pa.string()) for column in columns], np.array(lines, np.int64)
+
+
+def trimmed(row: list[str]) -> list[str]:
+    """A row without its empty cells at the end."""
+    return row[: max((index + 1 for index, cell in enumerate(row) if cell), default=0)]
+
+
+def _first_lines(name: str, content: bytes) -> list[str]:
+    stream = io.BytesIO(content)
+    lines = [stream.readline(MAX_LINE_BYTES + 1) for _ in range(SAMPLE_LINES)]
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise InputError(
+                f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+                "Is it the right file?"
+            )
+    return [line.decode().rstrip("\n") for line in lines if line]
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    try:
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # One huge cell: this is not the delimiter.
+        return [line]
+    return [cell.strip() for cell in row]
+
+
+def _single_spaced(line: bytes) -> bytes:
+    return b" ".join(re.findall(rb'"[^"]*"|\S+', line) if b'"' in line else line.split())
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The separator that gives most lines one width. Ties go to the first in DELIMITERS."""
+    lines = [line for line in lines if line.strip()]
+
+    def agreement(delimiter: str) -> float:
+        spaced = delimiter == " "
+        rows = (_split(" ".join(line.split()) if spaced else line, delimiter) for line in lines)
+        widths = Counter(map(len, rows))
+        if widths[1] > len(lines) / 2:
+            return 0
+        return max(count for width, count in widths.items() if width > 1) if lines else 0
+
+    scores = {delimiter: agreement(delimiter) for delimiter in DELIMITERS}
+    # Labels hold spaces and numbers hold commas, so those win only by a clear margin.
+    best = max(scores.values())
+    return next((one for one in DELIMITERS if best and scores[one] > 0.6 * best), "\t")

@@ -1,0 +1,53 @@
+"""Users' labels: coding them, ordering them, and keeping them text in a spreadsheet."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from genevalcli.compiled import Longs
+
+_FORMULA_STARTS = np.frombuffer(b"=+-@\t\r'", np.uint8)
+
+
+def encode(labels: pa.Array | pa.ChunkedArray) -> tuple[Longs, pa.Array]:
+    """A code for each label (-1 for a null), and the distinct labels as they first appear."""
+    coded = labels.dictionary_encode()
+    if isinstance(coded, pa.ChunkedArray):
+        indices = pa.chunked_array([chunk.indices for chunk in coded.chunks])
+        return indices.fill_null(-1).to_numpy().astype(np.int64), coded.chunks[-1].dictionary
+    return coded.indices.fill_null(-1).to_numpy().astype(np.int64), coded.dictionary
+
+
+def encode_sorted(labels: pa.Array) -> tuple[Longs, pa.Array]:
+    """As `encode`, in an order free of the rows' order: 2 before 10, and H2 before H10."""
+    codes, distinct = encode(labels)
+    parts = pc.extract_regex(distinct, r"(?s)^(?P<stem>\D*)(?P<number>\d{0,18})")
+    digits = pc.binary_join_element_wise("0", parts.field("number"), "")
+    keys = pa.table({"stem": parts.field("stem"), "number": digits.cast("int64"), "all": distinct})
+    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+    rank = np.full(len(order) + 1, -1)
+    rank[order] = np.arange(len(order))
+    return rank[codes], distinct.take(order)
+
+
+def guard(labels: pa.Array) -> pa.Array:
+    """Put an apostrophe before any label that a spreadsheet would run as a formula."""
+    if not _may_start_formula(labels):
+        return labels
+    formula = pc.match_substring_regex(labels, r"^'*[=+\-@\t\r]")
+    number = pc.match_substring_regex(labels, r"^-\d+(\.\d+)?$")
+    guarded = pc.binary_join_element_wise("'", labels, "")
+    return pc.if_else(pc.and_not(formula, number), guarded, labels)
+
+
+def unguard(labels: pa.Array) -> pa.Array:
+    if not _may_start_formula(labels, _FORMULA_STARTS[-1:]):
+        return labels
+    return pc.replace_substring_regex(labels, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
+
+
+def _may_start_formula(labels: pa.Array, characters: np.ndarray = _FORMULA_STARTS) -> bool:
+    """A quick look at the raw bytes, which spares most columns a regular expression."""
+    data = labels.buffers()[2]
+    content = np.frombuffer(data, np.uint8) if data else np.zeros(0, np.uint8)
+    return any((content == character).any() for character in characters)

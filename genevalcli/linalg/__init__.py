@@ -1,0 +1,1 @@
+"""Sparse linear algebra. Nothing here knows genetics."""

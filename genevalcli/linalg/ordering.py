@@ -1,0 +1,106 @@
+"""A fill-reducing order: minimum degree for the sparse fringe, nested dissection for the core."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from genevalcli.compiled import Flags, Ints, Longs, kernel
+
+FRINGE_DEGREE = 40
+# A core this small is factorised as fast as it could be dissected.
+SMALL_CORE = 300
+
+
+def fill_reducing_order(graph: sp.csr_array, sizes: Longs, last: Flags) -> Longs:
+    """The nodes of a symmetric graph in elimination order.
+
+    `sizes` gives the equations in each node. The nodes marked in `last` end the order, in their
+    own sequence; nodes with very many neighbours come just before them.
+    """
+    count = graph.shape[0]
+    degree = np.diff(graph.indptr)
+    dense = (degree > max(10 * np.sqrt(count), FRINGE_DEGREE)) & ~last
+    starts, neighbours = graph.indptr.astype(np.int64), graph.indices.astype(np.int32, copy=False)
+    leaving = dense | last
+    starts, neighbours = _remove(starts, neighbours, leaving, False)
+    remaining = np.flatnonzero(~leaving)
+
+    pieces = []
+    limit = 2
+    while len(remaining):
+        degree = np.diff(starts)
+        candidates = np.flatnonzero(degree <= limit)
+        candidates = candidates[np.argsort(degree[candidates].astype(np.uint8), kind="stable")]
+        leaving = _independent_set(starts, neighbours, candidates)
+        found = np.count_nonzero(leaving)
+        # A round rewrites the whole graph, so it has to remove a fair share of it.
+        if found > 0.02 * len(remaining):
+            pieces.append(remaining[leaving])
+            remaining = remaining[~leaving]
+            starts, neighbours = _remove(starts, neighbours, leaving, True)
+        elif limit == FRINGE_DEGREE:
+            break
+        if found < 0.15 * len(remaining):
+            limit = min(FRINGE_DEGREE, limit + 1 + limit // 4)
+
+    pieces.append(remaining[_dissect(starts, neighbours, sizes[remaining])])
+    return np.concatenate([*pieces, np.flatnonzero(dense), np.flatnonzero(last)])
+
+
+def _dissect(starts: Longs, neighbours: Ints, sizes: Longs) -> Longs:
+    if len(sizes) <= SMALL_CORE:
+        return np.argsort(np.diff(starts), kind="stable")
+    import pymetis
+
+    index = pymetis.zero_copy_dtype()
+    graph = pymetis.CSRAdjacency(starts.astype(index), neighbours.astype(index))
+    order, _ = pymetis.nested_dissection(graph, vweights=sizes.astype(index))
+    return np.asarray(order)
+
+
+@kernel
+def _independent_set(starts: Longs, neighbours: Ints, candidates: Longs) -> Flags:
+    chosen = np.zeros(len(starts) - 1, np.bool_)
+    for node in candidates:
+        chosen[node] = True
+        for edge in range(starts[node], starts[node + 1]):
+            if chosen[neighbours[edge]]:
+                chosen[node] = False
+                break
+    return chosen
+
+
+@kernel
+def _remove(starts: Longs, neighbours: Ints, leaving: Flags, fill: bool) -> tuple[Longs, Ints]:
+    """The renumbered graph without some nodes. With `fill`, each one's neighbours are joined."""
+    count = len(leaving)
+    renamed = np.empty(count, np.int32)
+    kept = 0
+    room = len(neighbours) + 1
+    for node in range(count):
+        renamed[node] = -1 if leaving[node] else kept
+        if not leaving[node]:
+            kept += 1
+        elif fill:
+            room += (starts[node + 1] - starts[node]) ** 2
+
+    new_starts = np.zeros(kept + 1, np.int64)
+    new_neighbours = np.empty(room, np.int32)
+    seen_from = np.zeros(kept, np.int32)
+    end = 0
+    for node in range(count):
+        if leaving[node]:
+            continue
+        stamp = renamed[node] + 1
+        seen_from[stamp - 1] = stamp
+        for edge in range(starts[node], starts[node + 1]):
+            via = neighbours[edge]
+            first, stop = edge, edge + 1
+            if renamed[via] < 0:
+                first, stop = starts[via], starts[via + 1] if fill else 0
+            for step in range(first, stop):
+                other = renamed[neighbours[step]]
+                new_neighbours[end] = other
+                end += seen_from[other] != stamp
+                seen_from[other] = stamp
+        new_starts[stamp] = end
+    return new_starts, new_neighbours[:end]

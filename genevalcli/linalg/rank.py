@@ -1,0 +1,42 @@
+"""The dependent columns of a sparse design matrix, and least squares on the others."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from genevalcli.compiled import Flags, Floats
+from genevalcli.linalg.cholesky import PIN, Factor
+from genevalcli.linalg.symbolic import analyse
+
+# A column is dependent if the earlier ones leave less than this share of its sum of squares.
+DEPENDENT = 1e-9
+# Pivots are tested in a scalar loop, so diagonal blocks are kept narrow and BLAS does the rest.
+PANEL_WIDTH = 128
+
+
+class LeastSquares:
+    """Normal equations, without the `excluded` columns and those that depend on others.
+
+    Of columns that depend on each other, those marked `last` are the first to be given up.
+    """
+
+    def __init__(self, design: sp.csr_array, excluded: Flags, last: Flags) -> None:
+        self._design = design
+        products = (design.T @ design).tocoo()
+        squares = products.diagonal()
+        usable = ~excluded & (squares > 0)
+        self._scale = usable / np.sqrt(np.where(usable, squares, 1.0))
+        rows, columns = (index.astype(np.int64) for index in products.coords)
+        kept = usable[rows] & usable[columns]
+        rows, columns = rows[kept], columns[kept]
+        values = products.data[kept] * self._scale[rows] * self._scale[columns]
+
+        graph = sp.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=products.shape)
+        analysis = analyse(graph, np.ones(len(squares), np.int64), last, PANEL_WIDTH)
+        self._factor = Factor(analysis)
+        self._factor.values[analysis.locate(rows, columns)] = values
+        self._factor.factorise(DEPENDENT)
+        self.dependent: Flags = self._factor.diagonal > np.sqrt(PIN) / 2
+
+    def residuals(self, response: Floats) -> Floats:
+        solution = self._factor.solve(self._scale * (self._design.T @ response))
+        return response - self._design @ (self._scale * solution)

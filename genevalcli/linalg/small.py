@@ -1,0 +1,47 @@
+"""Dense algebra for kernels, on the leading corner of small work arrays."""
+
+import numpy as np
+
+from genevalcli.compiled import Floats2, helper
+
+
+@helper
+def cholesky_in_place(matrix: Floats2, size: int) -> None:
+    """Replace the lower triangle by its factor, with each diagonal entry's reciprocal."""
+    for i in range(size):
+        for j in range(i + 1):
+            total = matrix[i, j]
+            for k in range(j):
+                total -= matrix[i, k] * matrix[j, k]
+            matrix[i, j] = total * matrix[j, j] if j < i else 1 / np.sqrt(total)
+
+
+@helper
+def forward_in_place(factor: Floats2, rows: Floats2, row: int, size: int) -> None:
+    """Apply L⁻¹ to one row of `rows`."""
+    for i in range(size):
+        total = rows[row, i]
+        for j in range(i):
+            total -= factor[i, j] * rows[row, j]
+        rows[row, i] = total * factor[i, i]
+
+
+@helper
+def backward_in_place(factor: Floats2, rows: Floats2, row: int, size: int) -> None:
+    """Apply L'⁻¹ to one row of `rows`."""
+    for i in range(size - 1, -1, -1):
+        total = rows[row, i]
+        for j in range(i + 1, size):
+            total -= factor[j, i] * rows[row, j]
+        rows[row, i] = total * factor[i, i]
+
+
+@helper
+def invert_into(matrix: Floats2, size: int, inverse: Floats2) -> None:
+    """Invert a positive definite matrix, which is left holding its factor."""
+    cholesky_in_place(matrix, size)
+    for row in range(size):
+        for column in range(size):
+            inverse[row, column] = 1.0 if row == column else 0.0
+        forward_in_place(matrix, inverse, row, size)
+        backward_in_place(matrix, inverse, row, size)

@@ -1,0 +1,1 @@
+"""Pedigrees: checks, ordering, inbreeding and the inverse relationship matrix."""

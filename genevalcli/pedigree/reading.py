@@ -1,0 +1,105 @@
+"""A pedigree's table, and which of its columns hold animals, sires and dams."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from genevalcli.config.schema import PedigreeSource
+from genevalcli.errors import InputError, SettingError
+from genevalcli.io.delimited import DelimitedText
+from genevalcli.io.reading import read_table
+from genevalcli.io.table import Table, match_name
+
+ROLE_NAMES = {
+    "animal": ("animal", "id"),
+    "sire": ("sire", "father", "dad"),
+    "dam": ("dam", "mother", "mum", "mom"),
+}
+
+
+def role_of(column: str) -> str | None:
+    """What a column's name says it holds: `Sire ID`, `id_sire` and `father` are all sires."""
+    word = re.sub(r"[\W_]", "", column.casefold())
+    word = re.sub(r"^id(?=.)|(?<=.)(id|no|nr|number)$", "", word)
+    return next((role for role, names in ROLE_NAMES.items() if word in names), None)
+
+
+def read_pedigree(source: PedigreeSource, folder: Path) -> Table:
+    """The pedigree's table, with its columns renamed to `animal`, `sire` and `dam`."""
+    asked = {role: name for role in ROLE_NAMES if (name := getattr(source, role))}
+    shown = source.file if isinstance(source.file, str) else "the pedigree DataFrame"
+
+    def assign(header: list[str]) -> dict[str, str]:
+        found = {role: name for role in asked if (name := match_name(asked[role], header))}
+        return _assign_columns(shown, header, found)
+
+    def name_columns(text: DelimitedText, line: int) -> list[str] | None:
+        if asked or not _is_animal(text, line, source.unknown):
+            return None
+        return [*ROLE_NAMES, *[""] * (len(text.first_rows[line]) - 3)]
+
+    table = read_table(
+        source.file,
+        folder=folder,
+        role="pedigree",
+        columns=source.columns,
+        expected=[*asked.values(), *(name for names in ROLE_NAMES.values() for name in names)],
+        select=lambda header: list(assign(header).values()),
+        name_columns=name_columns,
+    )
+    for role, name in asked.items():
+        if not table.has(name):
+            raise SettingError(("pedigree", role), table.no_such_column(name))
+    columns = {role: table.columns[name] for role, name in assign(table.header).items()}
+    return replace(table, header=list(columns), columns=columns)
+
+
+def _is_animal(text: DelimitedText, line: int, unknown: Sequence[str]) -> bool:
+    """Whether a first line is a row of the pedigree, and not a header."""
+    cells = text.first_rows[line][:3]
+    if len(cells) < 3 or not cells[0] or any(map(role_of, text.first_rows[line])):
+        return False
+    if any(cell in ("", *unknown) or cell.isdecimal() for cell in cells):
+        return True
+    either = "|".join(map(re.escape, cells))
+    mentions = re.finditer(rf'(?m)(?:^|[\s,;|"])(?:{either})(?![^\s,;|"])'.encode(), text.content)
+    if any(count >= 3 for count, _ in enumerate(mentions)):
+        return True
+
+    def shape(cell: str) -> str:
+        return re.sub(r"\d+", "0", cell)
+
+    shapes = {shape(cell) for row in text.first_rows[line + 1 :] for cell in row[:3]}
+    if shape(cells[0]) in shapes:
+        return True
+    if all(re.search(r"\d\d", cell) for cell in cells):
+        raise InputError(
+            f"{text.name}, line {line + 1}: `{' '.join(cells)}` could be a header or an animal. "
+            "Give the file the header animal,sire,dam."
+        )
+    return False
+
+
+def _assign_columns(name: str, header: Sequence[str], chosen: dict[str, str]) -> dict[str, str]:
+    """The column of each role: as chosen, else as the header says, else by position."""
+    assigned = dict(chosen)
+    for role in ROLE_NAMES:
+        named = [one for one in header if role_of(one) == role and one not in assigned.values()]
+        if role not in assigned and len(named) > 1:
+            raise InputError(
+                f"{name}: both '{named[0]}' and '{named[1]}' could hold the {role}. Say which, "
+                f"with `{role}: COLUMN` under `pedigree`."
+            )
+        if role not in assigned and named:
+            assigned[role] = named[0]
+    spare = (one for one in header if one and one not in assigned.values())
+    for role in ROLE_NAMES:
+        if role not in assigned:
+            assigned[role] = next(spare, "")
+    if not all(assigned.values()) or len(set(assigned.values())) < 3:
+        raise InputError(
+            f"{name} needs three different columns, for animal, sire and dam, but has: "
+            f"{', '.join(header[:10])}."
+        )
+    return {role: assigned[role] for role in ROLE_NAMES}

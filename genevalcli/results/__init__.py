@@ -1,0 +1,1 @@
+"""From a fit to the tables, the record and the summary that users read."""

@@ -1,0 +1,102 @@
+"""The record of a run: what went in, what was done, and how it ended."""
+
+import platform
+import sys
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from genevalcli.config.schema import Config
+from genevalcli.engines.fit import Fit
+from genevalcli.model.building import Description
+from genevalcli.model.form import Model
+from genevalcli.results.parameters import heritability_formulas
+from genevalcli.version import VERSION
+
+FORMAT_VERSION = 1
+
+
+def run_record(
+    config: Config, model: Model, description: Description, fit: Fit, components: pa.Table
+) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "status": "converged" if fit.converged else "unconverged",
+        "method": config.method,
+        "converged": fit.converged,
+        "iterations": fit.iterations,
+        "log_likelihood": fit.log_likelihood,
+        **fit.details,
+        "warnings": description.warnings + fit.warnings + _boundary_warnings(components),
+        "counts": _counts(model, description),
+        "heritability_formula": heritability_formulas(description),
+        "priors": _priors(model),
+        "config": config.model_dump(mode="json", fallback=lambda _: "(DataFrame)"),
+        "checksums": {name: f"sha256:{digest}" for name, digest in description.checksums.items()},
+        "versions": {"geneval": VERSION, "python": platform.python_version()}
+        | {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "numba", "pyarrow")},
+        "seed": config.gibbs.seed if config.method == "gibbs" else None,
+    }
+
+
+def _counts(model: Model, description: Description) -> dict[str, Any]:
+    used = len(model.response)
+    by_trait = model.observed.sum(axis=0).tolist()
+    return {
+        "records_read": description.rows_read,
+        "records_used": used,
+        "records_dropped": description.rows_read - used,
+        "observations": dict(zip(description.traits, by_trait, strict=True)),
+        "notes": [
+            {
+                "action": one.action,
+                "reason": one.reason,
+                "trait": one.trait,
+                "records": len(one.lines),
+            }
+            for one in description.notes
+        ],
+        **(description.pedigree.counts if description.pedigree else {}),
+        "levels": {term.name: term.levels for term in model.random},
+        "fixed_rank": model.rank,
+        "equations": sum(term.levels * term.width for term in model.terms),
+    }
+
+
+def _priors(model: Model) -> dict[str, Any]:
+    """Each prior in the terms of the config, with the median that it gives each variance."""
+    priors = {}
+    for one in model.covariances:
+        if one.prior:
+            from scipy.special import chdtri
+
+            squares = one.in_user_units(one.prior.sums_of_squares)
+            marginal_df = one.prior.df - len(squares) + 1
+            with np.errstate(all="ignore"):
+                medians = np.diag(squares) / chdtri(marginal_df, 0.5)
+            priors[one.effect] = {
+                "distribution": "inverse Wishart",
+                "scale": (squares / one.prior.df).tolist(),
+                "df": one.prior.df,
+                "median_variances": [float(m) if np.isfinite(m) else None for m in medians],
+            }
+    return priors
+
+
+def _boundary_warnings(components: pa.Table) -> list[str]:
+    warnings = []
+    rows = [row for row in components.to_pylist() if row["status"] == "boundary"]
+    for effect in dict.fromkeys(row["effect"] for row in rows):
+        own = [row for row in rows if row["effect"] == effect]
+        zero = [row["trait1"] for row in own if row["trait1"] == row["trait2"]]
+        pairs = [(row["trait1"], row["trait2"]) for row in own]
+        tied = list(dict.fromkeys(t for pair in pairs if not set(pair) & set(zero) for t in pair))
+        if zero:
+            warnings.append(f"The {effect} variance of {', '.join(zero)} is at its bound of 0.")
+        if tied:
+            cause = (
+                "are correlated by ±1" if len(tied) == 2 else "have a singular covariance matrix"
+            )
+            warnings.append(f"The {effect} effects on {', '.join(tied)} {cause}, which is a bound.")
+    return warnings

@@ -1,0 +1,128 @@
+"""The closing summary, for a person to read at a glance."""
+
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from genevalcli.errors import counted
+
+TOP_ANIMALS = 5
+MOST_ROWS = 24
+
+
+def summarise_run(
+    tables: Mapping[str, pa.Table], record: dict[str, Any], folder: Path | None
+) -> str:
+    blocks = [_verdict(record) + _counts(record["counts"])]
+    blocks.append(_estimates("Variance components", tables["variance_components"].to_pylist()))
+    headline = [
+        row | {"effect": f"{row['parameter']} ({row['effect']})"}
+        for row in tables["genetic_parameters"].to_pylist()
+        if row["parameter"] in ("heritability", "repeatability", "correlation")
+    ]
+    blocks.append(_estimates("Genetic parameters", headline))
+    blocks.append(_priors(record["priors"]))
+    if "breeding_values" in tables:
+        blocks.append(_top_animals(tables["breeding_values"]))
+    blocks.append(
+        [
+            textwrap.fill(f"Warning: {text}", 100, subsequent_indent="  ")
+            for text in record["warnings"]
+        ]
+    )
+    if folder:
+        blocks.append([f"Results are in {folder} ({record['seconds']['total']:.1f} s)."])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _verdict(record: dict[str, Any]) -> list[str]:
+    ending = "converged" if record["converged"] else "DID NOT CONVERGE"
+    iterations = counted(record["iterations"], "iteration")
+    if record["method"] == "reml":
+        return [f"REML {ending} in {iterations}; log-likelihood {record['log_likelihood']:.4f}."]
+    if record["method"] == "gibbs":
+        chains = counted(record["config"]["gibbs"]["chains"], "chain")
+        return [f"Gibbs sampling {ending}, with {chains} of {iterations}."]
+    how = "solved directly" if record["solver"] == "direct" else f"{ending} in {iterations}"
+    return [
+        f"BLUP {how}, with {'exact' if record['reliability'] == 'exact' else 'no'} reliabilities."
+    ]
+
+
+def _counts(counts: dict[str, Any]) -> list[str]:
+    by_trait = ", ".join(f"{trait} {count:,}" for trait, count in counts["observations"].items())
+    lines = [
+        f"Records: {counts['records_used']:,} used of {counts['records_read']:,} ({by_trait})."
+    ]
+    for note in counts["notes"]:
+        action = "dropped" if note["action"] == "dropped" else "given a level of their own"
+        scope = f" for {note['trait']}" if note["trait"] else ""
+        lines.append(f"  {note['records']:,} {action}{scope}: {note['reason']}")
+    if "animals" in counts:
+        lines.append(
+            f"Pedigree: {counts['animals']:,} animals, {counts['inbred_animals']:,} inbred."
+        )
+        remarks = {
+            "parents_without_a_row": "parents had no row and were added as founders",
+            "recorded_animals_added": "recorded animals were not in it and were added as founders",
+            "repeated_pedigree_rows": "repeated rows were merged",
+        }
+        lines += [f"  {counts[key]:,} {text}" for key, text in remarks.items() if counts[key]]
+    return lines
+
+
+def _number(value: float | None, digits: int = 5) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def _aligned(rows: list[list[str]], text_columns: int) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if at < text_columns else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def _estimates(title: str, rows: list[dict[str, Any]]) -> list[str]:
+    if len(rows) > MOST_ROWS:
+        rows = [row for row in rows if row["trait1"] == row["trait2"]]
+    if not rows:
+        return []
+    digits = {"estimate": 5, "se": 3, "lower": 4, "upper": 4, "ess": 3, "rhat": 4}
+    shown = [name for name in digits if any(row.get(name) is not None for row in rows)]
+    lines = [[title, "", *shown, ""]]
+    for row in rows:
+        traits = ", ".join(dict.fromkeys((row["trait1"], row["trait2"])))
+        status = row.get("status", "").replace("estimated", "")
+        lines.append(
+            [f"  {row['effect']}", traits, *(_number(row[n], digits[n]) for n in shown), status]
+        )
+    return _aligned(lines, 2)
+
+
+def _priors(priors: dict[str, Any]) -> list[str]:
+    lines = [
+        f"  {effect}: df {prior['df']:g}, scale "
+        + ", ".join(_number(row[at], 4) for at, row in enumerate(prior["scale"]))
+        for effect, prior in priors.items()
+    ]
+    return ["Inverse Wishart priors", *lines] if lines else []
+
+
+def _top_animals(values: pa.Table) -> list[str]:
+    shown = values.column_names[4:7]
+    best = values.take(pc.select_k_unstable(values, TOP_ANIMALS, [(shown[0], "descending")]))
+    shown = [name for name in shown if best[name].null_count == 0]
+    rows = [
+        [f"  {row['animal']}", *(_number(row[n], 4) for n in shown)] for row in best.to_pylist()
+    ]
+    return _aligned([["Highest breeding values", *shown], *rows], 1)

@@ -1,0 +1,1 @@
+"""Simulated populations with known breeding values."""
