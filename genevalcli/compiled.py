@@ -59,8 +59,9 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def helper(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Compile a function that only kernels call, into each of its callers."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**options, **_OPTIONS)(function)
+    # A helper allocates nothing, so it can go without reference counts, which are atomic.
+    options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
+    return numba.njit(no_cfunc_wrapper=True, **options, **_OPTIONS)(function)
 
 
 class _CompilationNotice(event.Listener):

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from genevalcli.config.loading import ConfigLike, LoadedConfig, load_config
 from genevalcli.config.schema import Config
@@ -20,7 +19,7 @@ from genevalcli.engines.gibbs.sampling import GibbsOptions, gibbs
 from genevalcli.engines.reml.search import RemlOptions, reml
 from genevalcli.errors import ConvergenceWarning, InputError, counted
 from genevalcli.io.output import check_folder, results_folder, write_record, write_tables
-from genevalcli.machine import available_threads, peak_memory
+from genevalcli.machine import available_threads, peak_memory, using_threads
 from genevalcli.model.building import Description, build_model, read_inputs
 from genevalcli.model.form import Model
 from genevalcli.results.collection import Results
@@ -64,7 +63,7 @@ def run(
         equations = sum(term.levels * term.width for term in model.terms)
         log.info("%s, %s", counted(len(model.response), "record"), counted(equations, "equation"))
         with clock.stage("fit"):
-            fit = _fit(loaded.config, model, description, threads)
+            fit = _fit(loaded.config, model, description)
         with clock.stage("results"):
             tables = effect_tables(model, description, fit)
             tables |= variance_tables(model, description, fit.variances)
@@ -90,7 +89,7 @@ def run(
     return Results(tables, record, folder)
 
 
-def _fit(config: Config, model: Model, description: Description, threads: int) -> Fit:
+def _fit(config: Config, model: Model, description: Description) -> Fit:
     final_solve = BlupOptions(**config.blup.model_dump())
     if config.method == "blup":
         return blup(model, final_solve)
@@ -98,7 +97,7 @@ def _fit(config: Config, model: Model, description: Description, threads: int) -
         options = RemlOptions(config.reml.algorithm, config.reml.max_iterations)
         return reml(model, options, final_solve)
     settings = GibbsOptions(**config.gibbs.model_dump(exclude={"sampler"}))
-    return gibbs(model, settings, threads, partial(monitored, model, description))
+    return gibbs(model, settings, partial(monitored, model, description))
 
 
 def _output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) -> Path | None:
@@ -120,7 +119,7 @@ def _thread_limit(threads: int) -> Iterator[None]:
     before = pa.cpu_count()
     pa.set_cpu_count(threads)
     try:
-        with threadpool_limits(threads):
+        with using_threads(threads):
             yield
     finally:
         pa.set_cpu_count(before)

@@ -3,13 +3,56 @@
 import os
 import resource
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+_T = TypeVar("_T")
+
+granted_threads = ContextVar("granted_threads", default=1)
 
 
 def available_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return cores or 1
+
+
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    """Grant threads to the work inside, and keep BLAS to one until `blas_threads` asks for more.
+
+    NumPy and SciPy each have a pool of BLAS threads that spin while idle, so threading every
+    small product makes a run slower.
+    """
+    token = granted_threads.set(threads)
+    try:
+        with blas_threads(1):
+            yield
+    finally:
+        granted_threads.reset(token)
+
+
+def in_parallel(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
+    """Like `map`, on the granted threads. The function should release the GIL."""
+    with ThreadPoolExecutor(granted_threads.get()) as pool:
+        return list(pool.map(function, *arguments))
+
+
+def blas_threads(threads: int) -> AbstractContextManager[object]:
+    return _thread_pools().limit(limits=threads)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 - the controller sees only libraries that are loaded.
+
+    return ThreadpoolController()
 
 
 def available_memory() -> int:

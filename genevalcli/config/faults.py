@@ -7,7 +7,8 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from genevalcli.config.document import dotted_key
-from genevalcli.config.schema import Config, Section
+from genevalcli.config.schema import Config
+from genevalcli.config.types import Section
 from genevalcli.errors import Key, suggestion
 
 _WANTED = {

@@ -1,64 +1,27 @@
 """Every key that a config may hold, with its type and default."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import Field
+
+from genevalcli.config.sources import RecordSource, TableSource
+from genevalcli.config.types import (
+    AnyCase,
+    Codes,
+    Count,
+    Listed,
+    Matrix,
+    MayBeEmpty,
+    Name,
+    Names,
+    Section,
+    WhenMissing,
+    default_section,
+    short_for,
+)
 
 UNKNOWN_PARENTS = ["0", "", "NA", ".", "*"]
-MISSING_VALUES = ["", "NA", "NaN", "."]
 MAX_TRAITS = 60
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False,
-        str_strip_whitespace=True, defer_build=True,
-    )  # fmt: skip
-    # Keys, or `key: value` pairs, that are reserved for features that do not exist yet.
-    reserved: ClassVar[tuple[str, ...]] = ()
-
-
-def _short_for(key: str) -> BeforeValidator:
-    """Let a bare value stand for `{key: value}`."""
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
-
-
-def _as_list(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
-
-
-def _as_matrix(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return value if isinstance(value, list | tuple) else [[value]]
-
-
-def _or_empty(value: Any) -> Any:
-    return {} if value is None else value
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _default(section: Callable[[], Any]) -> Any:
-    return Field(default_factory=section)
-
-
-Listed = BeforeValidator(_as_list)
-MayBeEmpty = BeforeValidator(_or_empty)
-AnyCase = BeforeValidator(_lower)
-Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[Name], Listed]
-Codes = Annotated[list[str], Listed]
-Count = Annotated[int, Field(ge=1)]
-Matrix = Annotated[list[list[float]], BeforeValidator(_as_matrix)]
-WhenMissing = Annotated[Literal["drop", "own-level", "error"], AnyCase]
-
-
-class TableSource(Section):
-    file: Any  # a path or, from Python, a DataFrame
-    columns: Names | None = None
 
 
 class PedigreeSource(TableSource):
@@ -75,10 +38,8 @@ class PedigreeSource(TableSource):
     monoecious: bool = False
 
 
-class DataSource(TableSource):
+class DataSource(RecordSource):
     reserved = ("traits",)
-    missing: Codes = MISSING_VALUES
-    decimal: Literal[".", ","] | None = None
     derive: Annotated[dict[Name, Name], MayBeEmpty] = {}
     keep: Name | None = None
 
@@ -143,14 +104,14 @@ class Residual(Variance):
 class ModelSettings(Section):
     reserved = ("variances",)
     traits: Annotated[
-        list[Annotated[Trait, _short_for("name")]],
+        list[Annotated[Trait, short_for("name")]],
         Field(min_length=1, max_length=MAX_TRAITS),
         Listed,
     ]
-    fixed: Annotated[list[Annotated[FixedClass, _short_for("term")]], Listed] = []
-    covariates: Annotated[list[Annotated[Covariate, _short_for("column")]], Listed] = []
+    fixed: Annotated[list[Annotated[FixedClass, short_for("term")]], Listed] = []
+    covariates: Annotated[list[Annotated[Covariate, short_for("column")]], Listed] = []
     random: Annotated[dict[Name, Annotated[RandomEffect, MayBeEmpty]], MayBeEmpty] = {}
-    residual: Annotated[Residual, MayBeEmpty] = _default(Residual)
+    residual: Annotated[Residual, MayBeEmpty] = default_section(Residual)
 
 
 class BlupSettings(Section):
@@ -180,12 +141,12 @@ class GibbsSettings(Section):
 
 class Config(Section):
     reserved = ("genotypes", "qtl", "method: qtl", "report: true")
-    pedigree: Annotated[PedigreeSource, _short_for("file")] | None = None
-    data: Annotated[DataSource, _short_for("file")]
+    pedigree: Annotated[PedigreeSource, short_for("file")] | None = None
+    data: Annotated[DataSource, short_for("file")]
     model: ModelSettings
     method: Annotated[Literal["blup", "reml", "gibbs"], AnyCase]
-    blup: Annotated[BlupSettings, MayBeEmpty] = _default(BlupSettings)
-    reml: Annotated[RemlSettings, MayBeEmpty] = _default(RemlSettings)
-    gibbs: Annotated[GibbsSettings, MayBeEmpty] = _default(GibbsSettings)
+    blup: Annotated[BlupSettings, MayBeEmpty] = default_section(BlupSettings)
+    reml: Annotated[RemlSettings, MayBeEmpty] = default_section(RemlSettings)
+    gibbs: Annotated[GibbsSettings, MayBeEmpty] = default_section(GibbsSettings)
     report: bool = False
     output: Name = "results"

@@ -18,8 +18,8 @@ from genevalcli.model.form import Model
 from genevalcli.progress import progress
 
 # Rough costs in seconds, which only have to rank the two solvers.
-ORDERING_PER_LEVEL = 6e-6
-ITERATION_PER_ENTRY = 2.5e-9
+LEAST_DIRECT_PER_EQUATION = 6e-6
+ITERATION_PER_ENTRY = 1.2e-9
 ITERATION_OVERHEAD = 2e-4
 TYPICAL_ITERATIONS = 150
 # `reliability: auto` gives up exact reliabilities that would take longer than this.
@@ -76,7 +76,7 @@ def read_solutions(
     report = model.fixed_report
     fixed = Estimates(
         report.matrix @ solution[: design.fixed_size] + report.offset,
-        inverted and inverted.combination_variances(report.matrix),
+        inverted.combination_variances(report.matrix) if inverted else None,
     )
     random = []
     for (index, term), matrix in zip(system.random_terms(), matrices, strict=False):
@@ -115,8 +115,8 @@ def _choose_solver(system: System, options: BlupOptions) -> tuple[Analysis | Non
         return analysis, []
 
     iterative = _iterative_seconds(system)
-    ordering = ORDERING_PER_LEVEL * sum(term.levels for term in design.terms)
-    if options.reliability == "none" and iterative < ordering:
+    # Ordering is itself costly, so it is skipped where even the cheapest direct solve would lose.
+    if options.reliability == "none" and iterative < LEAST_DIRECT_PER_EQUATION * design.size:
         return None, []
     analysis = analyse_equations(model, design)
     fits = factor_memory(analysis) < 0.8 * available_memory()
@@ -134,7 +134,7 @@ def _choose_solver(system: System, options: BlupOptions) -> tuple[Analysis | Non
 def _iterative_seconds(system: System) -> float:
     design = system.design
     entries = 2 * design.shape[0] * len(design.columns.slot) + 4 * design.size
-    entries += sum(term.relationship.precision.nnz * term.width for term in system.model.random)
+    entries += sum(2 * term.relationship.root.nnz * term.width for term in system.model.random)
     # Iterations grow as the root of the condition number, which a small residual drives up.
     stiffness = np.sqrt(max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10))
     return TYPICAL_ITERATIONS * stiffness * (ITERATION_OVERHEAD + ITERATION_PER_ENTRY * entries)

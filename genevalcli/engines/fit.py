@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from genevalcli.compiled import Flags2, Floats, Floats2
+from genevalcli.compiled import Flags2, Floats2
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Variances:
     errors: list[np.ndarray] | None = None
     # For every matrix, an array by chain, draw, component and component.
     draws: list[np.ndarray] | None = None
-    draw_iterations: Floats | None = None
+    draw_iterations: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

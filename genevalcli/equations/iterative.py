@@ -65,6 +65,6 @@ def _blocks(system: System) -> list[Floats3]:
         free = ~fixed.pinned
         block[:] = np.where(free[:, :, None] & free[:, None, :], block, np.eye(fixed.width))
     for index, random in system.random_terms():
-        diagonal = random.relationship.precision.diagonal()
+        diagonal = random.relationship.precision_diagonal
         blocks[index] += diagonal[:, None, None] * np.eye(random.width)
     return blocks

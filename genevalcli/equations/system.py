@@ -57,8 +57,9 @@ class System:
     def multiply(self, vector: Floats) -> Floats:
         product = self.right_side(self.design.expand(self.effects(vector)))
         for index, term in self.random_terms():
-            block = self.design.block(product, index)
-            block += term.relationship.precision @ self.design.block(vector, index)
+            term.relationship.add_product(
+                self.design.block(vector, index), self.design.block(product, index)
+            )
         return product
 
     def _transform(self, vector: Floats, transposed: bool) -> Floats:

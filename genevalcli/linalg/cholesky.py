@@ -4,9 +4,11 @@ Narrow supernodes use scalar loops and wide ones use BLAS and LAPACK. A row-majo
 column-major panel of L', so the Fortran calls work on upper triangles.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2, Longs, helper, kernel
+from genevalcli.compiled import Flags, Floats, Floats2, Ints, Longs, helper, kernel
 from genevalcli.linalg.lapack import (
     LEFT,
     NON_UNIT,
@@ -19,13 +21,17 @@ from genevalcli.linalg.lapack import (
     dpotri,
     dtrsm,
 )
-from genevalcli.linalg.symbolic import Analysis, Supernodes
+from genevalcli.linalg.schedule import schedule
+from genevalcli.linalg.symbolic import Analysis, Supernodes, search
+from genevalcli.machine import blas_threads, granted_threads, in_parallel
 
 # Added to a diagonal entry, this holds its unknown at zero without changing the pattern.
 PIN = 1e60
 CHUNK_ROWS = 192
 # Multiplications below which a call to BLAS costs more than it saves.
 SCALAR_WORK = 400
+# A factor with no supernode this wide gains nothing from threads.
+THREADED_WIDTH = 800
 
 
 class Factor:
@@ -36,9 +42,10 @@ class Factor:
         self.values = np.zeros(analysis.stored)
         equations = np.arange(len(analysis.position))
         self.diagonal_places = analysis.locate(equations, equations)
-        tallest = int(analysis.heights.max())
-        self._chunk = np.empty(CHUNK_ROWS * tallest)
-        self._panel_size = int((analysis.widths * analysis.heights).max())
+        self._tallest = int(analysis.heights.max())
+        self._schedule = schedule(analysis, granted_threads.get())
+        self._top = np.flatnonzero(self._schedule.shared)
+        self._top_threads = granted_threads.get() if analysis.widths.max() > THREADED_WIDTH else 1
 
     @property
     def diagonal(self) -> Floats:
@@ -46,8 +53,21 @@ class Factor:
 
     def factorise(self, smallest_pivot: float = 0.0) -> None:
         """Replace the matrix by L. With `smallest_pivot`, pin the equations that fall below it."""
-        if not _factorise(self.analysis.supernodes, self.values, self._chunk, smallest_pivot):
-            raise np.linalg.LinAlgError("the equations are not positive definite")
+        shared, cuts = self._schedule.shared, self._schedule.row_cuts
+        private, everything = ~shared, (0, len(self.diagonal_places))
+
+        def run(chosen: Longs, pivoting: bool, targets: Flags, rows: tuple[int, int]) -> None:
+            panels = (self.analysis.supernodes, self.values, np.empty(CHUNK_ROWS * self._tallest))
+            if not _factorise(*panels, chosen, pivoting, smallest_pivot, targets, *rows):
+                raise np.linalg.LinAlgError("the equations are not positive definite")
+
+        # Subtrees update themselves first, and then the top, of which each thread has some rows.
+        if self._schedule.subtrees:
+            in_parallel(lambda own: run(own, True, private, everything), self._schedule.subtrees)
+            below = np.flatnonzero(private)
+            in_parallel(lambda rows: run(below, False, shared, rows), pairwise(cuts))
+        with blas_threads(self._top_threads):
+            run(self._top, True, shared, everything)
 
     def forward(self, right_sides: Floats2) -> Floats2:
         """L⁻¹ times each column, with rows in the factor's order."""
@@ -63,13 +83,22 @@ class Factor:
 
     def invert(self) -> None:
         """Replace L by the entries of the matrix's inverse that lie in the pattern of L."""
-        _invert(self.analysis.supernodes, self.values, self._chunk, np.empty(self._panel_size))
+        analysis = self.analysis
+
+        def run(chosen: Longs) -> None:
+            ratio = np.empty((analysis.widths * analysis.heights)[chosen].max(initial=0))
+            chunk = np.empty(CHUNK_ROWS * self._tallest)
+            _invert(analysis.supernodes, self.values, chunk, ratio, chosen)
+
+        with blas_threads(self._top_threads):
+            run(self._top)
+        in_parallel(run, self._schedule.subtrees)
 
     def entries(self, rows: Longs, columns: Longs) -> Floats:
         return self.values[self.analysis.locate(rows, columns)]
 
     def _room(self, sides: Floats2) -> Floats:
-        return np.empty(len(self._chunk) // CHUNK_ROWS * sides.shape[1])
+        return np.empty(self._tallest * sides.shape[1])
 
 
 @helper
@@ -100,44 +129,65 @@ def _target(supernodes: Supernodes, supernode: int, first: int) -> tuple[int, in
     return stop, width, supernodes.value_starts[target]
 
 
-@kernel
-def _factorise(supernodes: Supernodes, values: Floats, chunk: Floats, smallest: float) -> bool:
-    links = supernodes.links
-    failed = np.zeros(1, np.int32)
-    for supernode in range(len(supernodes.starts) - 1):
-        width, height, panel = _shape(supernodes, supernode)
-        below = panel + width * width
-        scalar = width * width * (width + height) < SCALAR_WORK or width == 1
-        if scalar or smallest > 0:
-            for j in range(width):
-                line = panel + j * width
-                pivot = values[line + j] - _dot(values, line, line, j)
-                if not pivot > smallest:
-                    if smallest == 0:
-                        return False
-                    pivot = PIN
-                values[line + j] = np.sqrt(pivot)
-                scale = 1 / values[line + j]
-                for i in range(j + 1, width + height if scalar else width):
-                    row = panel + i * width
-                    values[row + j] = (values[row + j] - _dot(values, row, line, j)) * scale
-        else:
-            dpotrf(UPPER, width, values[panel:], width, failed)
-            if failed[0]:
-                return False
-        if height and not scalar:
-            dtrsm(
-                LEFT, UPPER, TRANSPOSED, NON_UNIT, width, height,
-                1.0, values[panel:], width, values[below:], width,
-            )  # fmt: skip
+@helper
+def _factorise_panel(
+    values: Floats, width: int, height: int, panel: int, smallest: float, failed: Ints
+) -> bool:
+    scalar = width * width * (width + height) < SCALAR_WORK or width == 1
+    if scalar or smallest > 0:
+        for j in range(width):
+            line = panel + j * width
+            pivot = values[line + j] - _dot(values, line, line, j)
+            if not pivot > smallest:
+                if smallest == 0:
+                    return False
+                pivot = PIN
+            values[line + j] = np.sqrt(pivot)
+            scale = 1 / values[line + j]
+            for i in range(j + 1, width + height if scalar else width):
+                row = panel + i * width
+                values[row + j] = (values[row + j] - _dot(values, row, line, j)) * scale
+    else:
+        dpotrf(UPPER, width, values[panel:], width, failed)
+    if height and not scalar:
+        dtrsm(
+            LEFT, UPPER, TRANSPOSED, NON_UNIT, width, height,
+            1.0, values[panel:], width, values[panel + width * width :], width,
+        )  # fmt: skip
+    return failed[0] == 0
 
+
+@kernel
+def _factorise(
+    supernodes: Supernodes,
+    values: Floats,
+    chunk: Floats,
+    chosen: Longs,
+    pivoting: bool,
+    smallest: float,
+    targets: Flags,
+    low: int,
+    high: int,
+) -> bool:
+    """Factorise the chosen panels if `pivoting`, and update rows low to high of the `targets`."""
+    links, rows = supernodes.links, supernodes.rows
+    failed = np.zeros(1, np.int32)
+    for supernode in chosen:
+        width, height, panel = _shape(supernodes, supernode)
+        below, base = panel + width * width, supernodes.row_starts[supernode]
+        if pivoting and not _factorise_panel(values, width, height, panel, smallest, failed):
+            return False
+
+        begin = search(rows, base, base + height, low) - base if low else 0
+        end = search(rows, base, base + height, high) - base
         first, link = 0, supernodes.link_starts[supernode]
-        while first < height:
+        while first < end:
             stop, stride, target = _target(supernodes, supernode, first)
             link -= first
+            last = end if targets[supernodes.owner[rows[base + first]]] else 0
             blas = width > 1 and width * (stop - first) * (height - first) > SCALAR_WORK
-            for top in range(first, height, CHUNK_ROWS):
-                bottom = min(top + CHUNK_ROWS, height)
+            for top in range(max(first, begin), last, CHUNK_ROWS):
+                bottom = min(top + CHUNK_ROWS, last)
                 columns = min(bottom, stop) - first
                 if blas:
                     dgemm(
@@ -228,14 +278,16 @@ def _invert_small_block(values: Floats, panel: int, width: int) -> None:
 
 
 @kernel
-def _invert(supernodes: Supernodes, values: Floats, chunk: Floats, ratio: Floats) -> None:
+def _invert(
+    supernodes: Supernodes, values: Floats, chunk: Floats, ratio: Floats, chosen: Longs
+) -> None:
     """Takahashi's recurrence. With J a supernode, R its rows and ratio = L_RJ L_JJ⁻¹:
 
     Z_RJ = -Z_RR ratio,    Z_JJ = (L_JJ L_JJ')⁻¹ - ratio' Z_RJ
     """
     links = supernodes.links
     failed = np.zeros(1, np.int32)
-    for supernode in range(len(supernodes.starts) - 2, -1, -1):
+    for supernode in chosen[::-1]:
         width, height, panel = _shape(supernodes, supernode)
         below = panel + width * width
         for at in range(width * height):

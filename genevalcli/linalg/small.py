@@ -1,8 +1,25 @@
 """Dense algebra for kernels, on the leading corner of small work arrays."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from genevalcli.compiled import Floats2, helper
+
+
+@intrinsic(prefer_literal=True)
+def stack_space(typing_context: Any, size: Any) -> Any:
+    """Room for a constant number of floats, which the compiler can keep in registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(
+            builder, context.get_data_type(types.float64), size.literal_value
+        )
+
+    return types.CPointer(types.float64)(size), generate
 
 
 @helper

@@ -47,10 +47,14 @@ class Analysis:
     def stored(self) -> int:
         return int(self.widths @ (self.widths + self.heights))
 
+    @cached_property
+    def costs(self) -> Floats:
+        """Predicted seconds for each supernode in one factorisation on one core."""
+        return _cost(self.widths.astype(float), self.heights.astype(float))
+
     @property
     def seconds(self) -> float:
-        """Predicted time of one factorisation on one core."""
-        return float(_cost(self.widths.astype(float), self.heights.astype(float)).sum())
+        return float(self.costs.sum())
 
     @cached_property
     def position(self) -> Longs:
@@ -219,7 +223,8 @@ def _rows(
 
 
 @helper
-def _search(rows: Ints, low: int, high: int, row: int) -> int:
+def search(rows: Ints, low: int, high: int, row: int) -> int:
+    """The first place from `low` to `high` whose entry is not below `row`."""
     while low < high:
         middle = (low + high) >> 1
         if rows[middle] < row:
@@ -254,7 +259,7 @@ def _links(starts: Longs, owner: Ints, row_starts: Longs, rows: Ints) -> tuple[L
                     links[link] = row - starts[target]
                 else:
                     if rows[found] != row:
-                        found = _search(rows, found, row_starts[target + 1], row)
+                        found = search(rows, found, row_starts[target + 1], row)
                     links[link] = width + found - row_starts[target]
                     found += 1
                 link += 1
@@ -272,6 +277,6 @@ def _locate(supernodes: Supernodes, these: Longs, those: Longs) -> Longs:
         line = row - starts[supernode]
         if line >= width:
             first = row_starts[supernode]
-            line = width + _search(rows, first, row_starts[supernode + 1], row) - first
+            line = width + search(rows, first, row_starts[supernode + 1], row) - first
         places[entry] = value_starts[supernode] + line * width + column - starts[supernode]
     return places

@@ -28,7 +28,7 @@ from genevalcli.pedigree.building import Pedigree, build_pedigree
 from genevalcli.pedigree.reading import read_pedigree
 
 # The share of the phenotypic variance that the random effects start with, together.
-START_SHARE = 0.4
+START_SHARE = 0.3
 RESIDUAL_KEY = ("model", "residual")
 
 
@@ -60,7 +60,8 @@ def read_inputs(config: Config, folder: Path) -> Inputs:
     fixed, random = term_uses(config)
     records = read_records(config, fixed + random, folder)
     tables: list[Table] = [records.table]
-    pedigree, animals = None, {}
+    pedigree = None
+    animals: dict[str, Longs] = {}
     if config.pedigree:
         tables.append(read_pedigree(config.pedigree, folder))
         columns = [

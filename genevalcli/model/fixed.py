@@ -101,8 +101,8 @@ def _design(rows: Flags, classes: list[_Class], covariates: dict[str, Floats]) -
     excluded = np.zeros(size, bool)
     by_class = np.split(counts, starts[1:])[:-1]
     anchor = int(np.argmax([np.count_nonzero(one) for one in by_class]))
-    for place, one in enumerate(by_class):
-        excluded[starts[place] + one.argmax()] = place != anchor
+    for place, tally in enumerate(by_class):
+        excluded[starts[place] + tally.argmax()] = place != anchor
     is_covariate = np.arange(size) >= starts[-1]
 
     raw = np.array([values[rows] for values in covariates.values()]).reshape(-1, count)

@@ -11,24 +11,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Flags2, Floats, Floats2, Indices, Longs
+from genevalcli.model.relationship import Relationship
 
 # The smallest eigenvalues that the equations are built with; anything less counts as zero.
 # The residual's is larger because it is inverted, where a random effect's only scales columns.
 RANDOM_FLOOR = 1e-10
 RESIDUAL_FLOOR = 1e-7
-
-
-@dataclass(frozen=True)
-class Relationship:
-    """The covariance K between the levels of a random effect."""
-
-    precision: sp.csr_array  # K⁻¹
-    log_determinant: float  # of K
-    variances: Floats  # the diagonal of K
-
-    @classmethod
-    def independent(cls, levels: int) -> "Relationship":
-        return cls(sp.eye_array(levels, format="csr"), 0.0, np.ones(levels))
 
 
 @dataclass(frozen=True)

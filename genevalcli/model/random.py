@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from genevalcli.compiled import Flags2, Longs
 from genevalcli.config.schema import RandomEffect
-from genevalcli.model.form import Relationship
 from genevalcli.model.levels import Levels, class_levels, with_own_levels
 from genevalcli.model.records import Records, TermUse
-from genevalcli.pedigree.ancestry import inverse_relationship, mendelian_variances
+from genevalcli.model.relationship import Relationship
+from genevalcli.pedigree.ancestry import inverse_root, mendelian_variances
 from genevalcli.pedigree.building import Pedigree
 from genevalcli.pedigree.reading import role_of
 
@@ -43,8 +43,8 @@ def levels_and_relationship(
     sire, dam = (np.pad(one, founders, constant_values=-1) for one in (pedigree.sire, pedigree.dam))
     inbreeding = np.pad(pedigree.inbreeding, founders)
     mendelian = mendelian_variances(sire, dam, inbreeding)
-    precision = inverse_relationship(sire, dam, mendelian)
-    return levels, Relationship(precision, float(np.log(mendelian).sum()), 1 + inbreeding)
+    root = inverse_root(sire, dam, mendelian)
+    return levels, Relationship(root, float(np.log(mendelian).sum()), 1 + inbreeding)
 
 
 def informed_pairs(levels: Levels, observed: Flags2, related: bool) -> Flags2:
@@ -69,6 +69,7 @@ def meanings(
     for use, one, level, role, on_pedigree in zip(
         uses, settings.values(), levels, roles, related, strict=True
     ):
+        heritable: str | None
         if one.role:
             heritable = one.role
         elif role == "sire" and not animal_columns:

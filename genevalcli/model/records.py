@@ -11,7 +11,6 @@ from genevalcli.compiled import Flags, Flags2, Floats2, Longs
 from genevalcli.config.schema import Config, DataSource, ModelSettings
 from genevalcli.errors import InputError, Key, SettingError, suggestion
 from genevalcli.io.expressions import Expression
-from genevalcli.io.reading import read_table
 from genevalcli.io.table import Table, match_name, to_flags
 
 
@@ -75,14 +74,8 @@ def read_records(config: Config, uses: Sequence[TermUse], folder: Path) -> Recor
     }
     keep = Expression(source.keep, ("data", "keep")) if source.keep else None
     needed = list(_columns_needed(traits, uses, derive, keep))
-    table = read_table(
-        source.file,
-        folder=folder,
-        role="data",
-        columns=source.columns,
-        expected=[name for _, name, _ in needed],
-    )
-    table = replace(table, missing=tuple(source.missing), decimal=source.decimal)
+    table = source.read(folder, "data", [name for _, name, _ in needed])
+    table = replace(table, missing=tuple(source.missing))
     for key, name, derived in needed:
         if not table.has(name) and match_name(name, derived) is None:
             raise SettingError(key, table.no_such_column(name))

@@ -45,9 +45,9 @@ def term_uses(config: Config) -> tuple[list[TermUse], list[TermUse]]:
 
 def _refuse_repeats(traits: list[str], fixed: list[TermUse], random: list[TermUse]) -> None:
     folded = [trait.casefold() for trait in traits]
-    for index, trait in enumerate(traits):
-        if trait in traits[:index]:
-            raise SettingError(("model", "traits", index), f"'{trait}' is listed twice. Keep one.")
+    for index, name in enumerate(traits):
+        if name in traits[:index]:
+            raise SettingError(("model", "traits", index), f"'{name}' is listed twice. Keep one.")
     for use in fixed + random:
         for trait in use.traits:
             if traits[trait] in use.columns or (

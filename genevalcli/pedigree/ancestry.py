@@ -50,16 +50,14 @@ def mendelian_variances(sire: Longs, dam: Longs, coefficients: Floats) -> Floats
     return 1 - (diagonal[sire] + diagonal[dam]) / 4
 
 
-def inverse_relationship(sire: Longs, dam: Longs, mendelian: Floats) -> sp.csr_array:
-    """A⁻¹ = (I - P)' D⁻¹ (I - P), where P averages the parents. log det A is sum(log D)."""
+def inverse_root(sire: Longs, dam: Longs, mendelian: Floats) -> sp.csr_array:
+    """F = D^-½ (I - P), where P averages the parents: A⁻¹ = F'F, and log det A = Σ log D."""
     count = len(sire)
     columns = np.column_stack([np.arange(count), sire, dam]).astype(np.int32)
     known = columns >= 0
     values = np.outer(mendelian**-0.5, [1.0, -0.5, -0.5])
     starts = np.concatenate([[0], np.cumsum(known.sum(axis=1))]).astype(np.int32)
-    root = sp.csr_array((values[known], columns[known], starts), shape=(count, count))
-    # A product drops entries that cancel, which does no harm: they are zero for good.
-    return root.T.tocsr() @ root
+    return sp.csr_array((values[known], columns[known], starts), shape=(count, count))
 
 
 @kernel

@@ -13,8 +13,8 @@ from genevalcli.errors import LISTED, InputError, listing
 from genevalcli.io.labels import encode
 from genevalcli.io.table import Table, to_flags
 from genevalcli.pedigree.ancestry import LoopError, inbreeding, parents_first
-from genevalcli.pedigree.reading import ROLE_NAMES
 from genevalcli.pedigree.identities import refuse_doubtful_ids
+from genevalcli.pedigree.reading import ROLE_NAMES
 
 # Beyond this, Mendelian sampling variances vanish in rounding and A has no inverse.
 MAX_INBREEDING = 1 - 1e-9

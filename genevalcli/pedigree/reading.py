@@ -8,7 +8,6 @@ from pathlib import Path
 from genevalcli.config.schema import PedigreeSource
 from genevalcli.errors import InputError, SettingError
 from genevalcli.io.delimited import DelimitedText
-from genevalcli.io.reading import read_table
 from genevalcli.io.table import Table, match_name
 
 ROLE_NAMES = {
@@ -39,12 +38,10 @@ def read_pedigree(source: PedigreeSource, folder: Path) -> Table:
             return None
         return [*ROLE_NAMES, *[""] * (len(text.first_rows[line]) - 3)]
 
-    table = read_table(
-        source.file,
-        folder=folder,
-        role="pedigree",
-        columns=source.columns,
-        expected=[*asked.values(), *(name for names in ROLE_NAMES.values() for name in names)],
+    table = source.read(
+        folder,
+        "pedigree",
+        [*asked.values(), *(name for names in ROLE_NAMES.values() for name in names)],
         select=lambda header: list(assign(header).values()),
         name_columns=name_columns,
     )

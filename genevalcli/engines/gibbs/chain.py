@@ -91,10 +91,7 @@ class Chain:
         # The kernel updates these sums step by step, so rounding is cleared between calls.
         for index, term in enumerate(self._model.random):
             block = self._design.block(state.effects, len(self._model.fixed) + index)
-            related = term.relationship.precision @ block
-            state.squares[index, : term.width, : term.width] = np.einsum(
-                "li,lj->ij", block, related
-            )
+            state.squares[index, : term.width, : term.width] = term.relationship.squares(block)
         effects = np.empty((count, len(state.effects)))
         matrices = np.empty((count, *state.matrices.shape))
         sample(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import Flags, Flags2, Floats, Floats3, Indices, Longs, Longs2
+from genevalcli.compiled import Flags, Flags2, Floats, Floats3, Indices, Indices2, Longs
 from genevalcli.equations.design import Design
 from genevalcli.linalg.cholesky import PIN
 from genevalcli.model.form import FixedTerm, Model, RandomTerm, Term
@@ -15,8 +15,9 @@ class Visits(NamedTuple):
     """A visit draws one level. Its records come in groups that share a residual pattern."""
 
     term_starts: Longs  # of visits
+    single_ends: Longs  # by term: the visits up to here have one record each
     widths: Longs
-    traits: Longs2  # by term and component
+    traits: Indices2  # by term and component
     value_shift: Longs  # by term: places its entries in `values`
     product_shift: Longs  # and its groups in `products`
     equation: Indices  # by visit: the level's first equation
@@ -62,13 +63,15 @@ def plan_visits(model: Model, design: Design) -> Visits:
         rows, row_lengths = np.array([part[name].shape for part in parts]).T
         return starts(rows * row_lengths)[:-1] - starts(rows)[:-1] * row_lengths
 
-    traits = np.zeros((len(terms), max(term.width for term in terms)), np.int64)
+    traits = np.zeros((len(terms), max(term.width for term in terms)), np.uint32)
     for row, term in zip(traits, terms, strict=True):
         for column in term.columns:
             row[column.component] = column.trait
     pins = [term.pinned.ravel() * PIN for term in terms if isinstance(term, FixedTerm)]
+    term_starts = starts(np.array([term.levels for term in terms]))
     return Visits(
-        term_starts=starts(np.array([term.levels for term in terms])),
+        term_starts=term_starts,
+        single_ends=term_starts[:-1] + joined("singles", np.int64),
         widths=np.array([term.width for term in terms]),
         traits=traits,
         value_shift=shift("values"),
@@ -105,7 +108,8 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
     level, record = np.divmod(keys, count)
 
     # Any fixed order of visits is valid. Like levels in a row make loop lengths predictable.
-    order = np.lexsort((np.bincount(level, minlength=term.levels), np.diff(precision.indptr)))
+    records = np.bincount(level, minlength=term.levels)
+    order = np.lexsort((np.diff(precision.indptr), records, records != 1))
     visit = np.argsort(order)[level]
     by_group = np.lexsort((pattern[record], visit))
     visit, record, values = visit[by_group], record[by_group], values[by_group]
@@ -114,6 +118,7 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
     products = [np.add.reduceat(values[:, i] * values[:, j], first) for i, j in pairs]
     relatives = precision[order]
     return {
+        "singles": np.array(np.count_nonzero(records == 1)),
         "equation": start + term.width * order,
         "groups": np.bincount(visit[first], minlength=term.levels),
         "group_pattern": pattern[record[first]],

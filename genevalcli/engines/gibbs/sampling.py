@@ -16,6 +16,7 @@ from genevalcli.engines.gibbs.diagnostics import mixing, statistics
 from genevalcli.engines.gibbs.plan import plan_priors, plan_visits
 from genevalcli.equations.design import Design
 from genevalcli.errors import InputError
+from genevalcli.machine import granted_threads
 from genevalcli.model.form import Model
 from genevalcli.progress import progress
 
@@ -43,7 +44,7 @@ class GibbsOptions:
     target_ess: int
 
 
-def gibbs(model: Model, options: GibbsOptions, threads: int, monitor: Monitor) -> Fit:
+def gibbs(model: Model, options: GibbsOptions, monitor: Monitor) -> Fit:
     for one in model.residual.covariances:
         if not one.estimated and np.linalg.eigvalsh(one.start)[0] < LEAST_HELD_RESIDUAL:
             raise InputError(
@@ -61,7 +62,7 @@ def gibbs(model: Model, options: GibbsOptions, threads: int, monitor: Monitor) -
         burn_in = length // 10 if length else DEFAULT_BURN_IN
     draws = (length - burn_in) // thin if length else max(FIRST_STRETCH // thin, 100)
     while True:
-        _advance(chains, burn_in, draws, thin, threads)
+        _advance(chains, burn_in, draws, thin)
         matrices = _matrix_draws(model, chains)
         names, quantities = monitor(matrices)
         ess, rhat = mixing(quantities)
@@ -93,10 +94,13 @@ def gibbs(model: Model, options: GibbsOptions, threads: int, monitor: Monitor) -
     )
 
 
-def _advance(chains: list[Chain], burn_in: int, draws: int, thin: int, threads: int) -> None:
+def _advance(chains: list[Chain], burn_in: int, draws: int, thin: int) -> None:
     stop = threading.Event()
     total = len(chains) * (burn_in + draws * thin)
-    with ThreadPoolExecutor(threads) as pool, progress("Gibbs iteration", total) as report:
+    with (
+        ThreadPoolExecutor(granted_threads.get()) as pool,
+        progress("Gibbs iteration", total) as report,
+    ):
         try:
             running = [pool.submit(chain.run, burn_in, draws, thin, stop) for chain in chains]
             statistics()  # The import costs nothing while the chains run.

@@ -8,15 +8,21 @@ what the second fills in.
 from typing import NamedTuple
 
 import numpy as np
+from numba import carray
 
 from genevalcli.compiled import Floats, Floats2, Floats3, helper, kernel
+from genevalcli.engines.gibbs.normals import fill_normal
 from genevalcli.engines.gibbs.plan import Priors, Visits
 from genevalcli.linalg.small import (
     backward_in_place,
     cholesky_in_place,
     forward_in_place,
     invert_into,
+    stack_space,
 )
+
+# Random numbers are made a batch ahead, so that the sweep does not wait for each.
+NOISE_BATCH = 256
 
 
 class State(NamedTuple):
@@ -30,67 +36,73 @@ class State(NamedTuple):
 def _draw_levels(
     visits: Visits,
     term: int,
-    width: int,
-    traits: int,
+    span: tuple[int, int],
+    shape: tuple[int, int, bool],
     precisions: Floats3,
     prior: Floats2,
-    squares: Floats2,
     state: State,
-    generator: np.random.Generator,
+    noise: Floats,
     left: Floats2,
     work: Floats2,
+    squares: Floats2,
 ) -> None:
-    """Visit one term's levels. Each moves by C⁻¹ times its equations' residual, plus noise."""
+    """Make a span of visits. Each level moves by C⁻¹ times its equations' residual, plus noise.
+
+    `shape` gives the components, the traits, and whether every level has exactly one record.
+    """
+    width, traits, single = shape
     effects, residuals = state.effects, state.residuals
     move, related = 0, 1  # rows of `work`
-    value_shift, product_shift = visits.value_shift[term], visits.product_shift[term]
-    for visit in range(
-        np.uint32(visits.term_starts[term]), np.uint32(visits.term_starts[term + 1])
-    ):
+    trait_of, value_shift = visits.traits[term], visits.value_shift[term]
+    for step in range(span[1] - span[0]):
+        visit, after = np.uint64(span[0] + step), np.uint64(span[0] + step + 1)
         first, own = visits.equation[visit], visits.own_precision[visit]
-        groups = visits.group_starts[visit], visits.group_starts[visit + 1]
+        group = visits.group_starts[visit]
+        groups = 1 if single else visits.group_starts[after] - group
         for i in range(width):
             total = 0.0
-            for at in range(visits.relative_starts[visit], visits.relative_starts[visit + 1]):
+            for at in range(visits.relative_starts[visit], visits.relative_starts[after]):
                 total += visits.relative_precision[at] * effects[visits.relative_equation[at] + i]
             work[related, i] = total
 
         for i in range(width):
-            trait = np.uint64(visits.traits[term, i] if traits > 1 else 0)
             total = 0.0
             for j in range(width):
                 total -= prior[i, j] * work[related, j]
                 left[i, j] = own * prior[i, j]
             if first < len(visits.pins):
                 left[i, i] = visits.pins[first + i]
-            for group in range(*groups):
-                pattern = visits.group_pattern[group]
+            for next_group in range(groups):
+                now = np.uint64(group + next_group)
+                entry = visits.entry_starts[now]
+                entries = 1 if single else visits.entry_starts[now + np.uint64(1)] - entry
+                weights = precisions[visits.group_pattern[now], trait_of[i] if traits > 1 else 0]
                 for other in range(traits):
                     summed = 0.0
-                    for at in range(visits.entry_starts[group], visits.entry_starts[group + 1]):
-                        value = visits.values[np.uint64(value_shift + at * width + i)]
-                        summed += value * residuals[visits.record[at], other]
-                    total += precisions[pattern, trait, other] * summed
-                line = product_shift + group * (width * (width + 1) // 2) + i * (i + 1) // 2
+                    for k in range(entries):
+                        value = visits.values[np.uint64(value_shift + (entry + k) * width + i)]
+                        summed += value * residuals[visits.record[np.uint64(entry + k)], other]
+                    total += weights[other] * summed
+                line = (group + next_group) * (width * (width + 1) // 2) + i * (i + 1) // 2
                 for j in range(i + 1):
-                    partner = np.uint64(visits.traits[term, j] if traits > 1 else 0)
-                    product = visits.products[np.uint64(line + j)]
-                    left[i, j] += product * precisions[pattern, trait, partner]
+                    product = visits.products[np.uint64(visits.product_shift[term] + line + j)]
+                    left[i, j] += product * weights[trait_of[j] if traits > 1 else 0]
             work[move, i] = total
 
         cholesky_in_place(left, width)
         forward_in_place(left, work, move, width)
         for i in range(width):
-            work[move, i] += generator.standard_normal()
+            work[move, i] += noise[step * width + i]
         backward_in_place(left, work, move, width)
 
+        entry = visits.entry_starts[group]
+        entries = 1 if single else visits.entry_starts[np.uint64(group + groups)] - entry
         for i in range(width):
-            trait = np.uint64(visits.traits[term, i] if traits > 1 else 0)
-            change = work[move, i]
+            change, trait = work[move, i], trait_of[i] if traits > 1 else 0
             effects[first + i] += change
-            for at in range(visits.entry_starts[groups[0]], visits.entry_starts[groups[1]]):
-                value = visits.values[np.uint64(value_shift + at * width + i)]
-                residuals[visits.record[at], trait] -= value * change
+            for k in range(entries):
+                value = visits.values[np.uint64(value_shift + (entry + k) * width + i)]
+                residuals[visits.record[np.uint64(entry + k)], trait] -= value * change
             for j in range(i + 1):
                 squares[i, j] += change * (work[related, j] + own * work[move, j])
                 squares[i, j] += work[related, i] * work[move, j]
@@ -207,7 +219,7 @@ def sample(
     left, work = np.zeros((size, size)), np.zeros((size, size))
     prior, squares = np.zeros((size, size)), np.zeros((size, size))
     precisions = np.zeros((len(priors.observed), traits, traits))
-    roots = np.zeros(matrices.shape)
+    roots, noise = np.zeros(matrices.shape), np.zeros(max(NOISE_BATCH, size))
 
     for round_ in range(thin * len(effect_draws)):
         _set_precisions(priors, matrices, precisions, left)
@@ -219,25 +231,26 @@ def sample(
                     left[i, j] = matrices[index, i, j] if index >= 0 else 0.0
             if index >= 0:
                 invert_into(left, width, prior)
-            # The same code, compiled again with constant sizes, loses all its inner loops.
-            if width == 1 and traits == 1:
-                _draw_levels(
-                    visits, term, 1, 1, precisions, prior, squares, state, generator, left, work
-                )
-            else:
-                _draw_levels(
-                    visits,
-                    term,
-                    width,
-                    traits,
-                    precisions,
-                    prior,
-                    squares,
-                    state,
-                    generator,
-                    left,
-                    work,
-                )
+            end, batch = visits.term_starts[term + 1], len(noise) // width
+            for start in range(visits.term_starts[term], end, batch):
+                span = (start, min(start + batch, end))
+                fill_normal(generator, noise, (span[1] - start) * width)
+                # The same code, compiled again with constant sizes and its work arrays in
+                # registers, loses all its inner loops.
+                rest = (precisions, prior, state, noise)
+                if width > 1 or traits > 1:
+                    _draw_levels(
+                        visits, term, span, (width, traits, False), *rest, left, work, squares
+                    )
+                    continue
+                space = carray(stack_space(4), (4, 1))
+                scalars = (space[:1], space[1:3], space[3:])
+                space[3, 0] = 0.0
+                if span[1] <= visits.single_ends[term]:
+                    _draw_levels(visits, term, span, (1, 1, True), *rest, *scalars)
+                else:
+                    _draw_levels(visits, term, span, (1, 1, False), *rest, *scalars)
+                squares[0, 0] += space[3, 0]
             for i in range(width if index >= 0 else 0):
                 for j in range(i + 1):
                     state.squares[index, i, j] += squares[i, j]

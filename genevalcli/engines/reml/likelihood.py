@@ -124,6 +124,5 @@ class Likelihood:
         weighed = system.weigh(residuals)
         quadratic = np.vdot(residuals, weighed)
         for index, term in system.random_terms():
-            block = self.design.block(solution, index)
-            quadratic += np.vdot(block, term.relationship.precision @ block)
+            quadratic += np.trace(term.relationship.squares(self.design.block(solution, index)))
         return solution, weighed, float(quadratic)

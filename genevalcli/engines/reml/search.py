@@ -23,9 +23,8 @@ from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.model.form import Model
 from genevalcli.progress import progress
 
-# Converged when the squared step, in standard errors, is below this times the observations.
-# Standard errors shrink as the root of that number, so the digits gained are the same at any size.
-TOLERANCE = 1e-14
+# Below this squared step, a round that gains nothing has met rounding error and is the last.
+ROUNDING = 1e-7
 # A squared step below this is within a standard error or so, where the likelihood is quadratic.
 NEAR = 4.0
 HALVINGS = 5
@@ -54,10 +53,12 @@ def reml(model: Model, options: RemlOptions, final_solve: BlupOptions) -> Fit:
     require_memory(analysis, "Estimate the variances on part of the data, or use `method: gibbs`.")
     likelihood = Likelihood(model, design, DirectEquations(model, design, analysis))
 
+    tolerance, before = _tolerance(likelihood.observations), np.inf
     with progress("REML iteration", every_step=True) as report:
         for iterations, last in enumerate(_rounds(likelihood, options.algorithm), 1):
             report(iterations, f"log-likelihood {last.point.log_likelihood:.6f}")
-            converged = last.distance < TOLERANCE * max(likelihood.observations, 100)
+            converged = last.distance < tolerance or before < last.distance < ROUNDING
+            before = last.distance
             if converged or iterations == options.max_iterations:
                 break
 
@@ -88,6 +89,15 @@ def reml(model: Model, options: RemlOptions, final_solve: BlupOptions) -> Fit:
         details={"algorithm": options.algorithm} | fit.details,
         warnings=fit.warnings + [unfinished] * (not converged),
     )
+
+
+def _tolerance(observations: int) -> float:
+    """The squared step, in standard errors, at which the search has converged.
+
+    Standard errors shrink as the root of the observations, so large data sets all get about six
+    digits. Small ones, whose rounds cost nothing, get seven.
+    """
+    return max(1e-13, 1e-14 * observations * min(1, observations / 1e5))
 
 
 def _rounds(likelihood: Likelihood, algorithm: str) -> Iterator[_Round]:

@@ -51,7 +51,7 @@ def _confounded(information: Floats2, bound: Floats, informed: Flags) -> Flags:
 
 
 def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2) -> Variances:
-    """The estimates, with what is on the boundary set exactly on it and held there for the errors."""
+    """The estimates. What is on the boundary is set exactly on it, and held for the errors."""
     matrices = parameters.matrices(theta)
     boundary = [np.zeros(matrix.shape, bool) for matrix in matrices]
     constraints = [np.eye(len(theta))[~parameters.informed]]
