@@ -1,0 +1,19 @@
+# The posterior of the variances and of every breeding value.
+pedigree: ../sample_data/pedigree.csv
+data: ../sample_data/records.csv
+model:
+  traits: [weight]
+  fixed: [herd*year, sex]
+  covariates: [age]
+  random:
+    animal:
+      relationship: pedigree
+      prior: {scale: 5, df: 2}   # optional: a guess, and how many animals it is worth
+method: gibbs
+gibbs:
+  iterations: 30000              # per chain; leave it out to sample until `target_ess`
+  burn_in: 2000
+  thin: 10
+  chains: 4
+  seed: 1
+output: ../results/gibbs

@@ -1,0 +1,127 @@
+"""The mixed model written out from V with dense matrices. It shares no code with geneval."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag, qr
+from scipy.optimize import minimize
+
+
+def tabular_relationship(sire, dam):
+    """A by the tabular method, for parents that come first and are -1 if unknown."""
+    a = np.zeros((len(sire) + 1, len(sire) + 1))
+    for i, (s, d) in enumerate(zip(sire, dam, strict=True)):
+        a[i, :i] = a[:i, i] = (a[s, :i] + a[d, :i]) / 2
+        a[i, i] = 1 + a[s, d] / 2
+    return a[:-1, :-1]
+
+
+def indicators(labels, levels=None):
+    labels = np.asarray(labels)
+    levels = np.unique(labels) if levels is None else np.asarray(levels)
+    return 1.0 * (labels[:, None] == levels[None, :])
+
+
+def independent_columns(x):
+    _, r, pivots = qr(x / np.maximum(np.linalg.norm(x, axis=0), 1e-300), pivoting=True)
+    return x[:, np.sort(pivots[: np.count_nonzero(np.abs(np.diag(r)) > 1e-9)])]
+
+
+@dataclass
+class Effect:
+    """`components` holds a trait and a records-by-levels matrix for each component."""
+
+    components: list
+    relationship: np.ndarray
+
+
+class DenseModel:
+    """`designs` has a fixed design for each trait. The residual is the last effect."""
+
+    def __init__(self, response, designs, effects):
+        self.seen = ~np.isnan(response)
+        records, traits = response.shape
+        self.y = response.T[self.seen.T]
+        parts = [independent_columns(x[rows]) for x, rows in zip(designs, self.seen.T, strict=True)]
+        self.x = block_diag(*parts)
+        residual = Effect([(t, np.eye(records)) for t in range(traits)], np.eye(records))
+        self.effects = [*effects, residual]
+        self.z = [[self._spread(*part) for part in one.components] for one in self.effects]
+        self.kernels = [
+            np.array([[a @ one.relationship @ b.T for b in z] for a in z])
+            for one, z in zip(self.effects, self.z, strict=True)
+        ]
+
+    def _spread(self, trait, matrix):
+        return np.vstack([matrix[rows] * (t == trait) for t, rows in enumerate(self.seen.T)])
+
+    def covariance(self, matrices):
+        pairs = zip(matrices, self.kernels, strict=True)
+        return sum(np.tensordot(np.atleast_2d(matrix), kernel, 2) for matrix, kernel in pairs)
+
+    def projection(self, matrices):
+        inverse = np.linalg.inv(self.covariance(matrices))
+        weighed = inverse @ self.x
+        return inverse - weighed @ np.linalg.solve(self.x.T @ weighed, weighed.T)
+
+    def log_likelihood(self, matrices):
+        v = self.covariance(matrices)
+        determinants = np.linalg.slogdet(v)[1]
+        determinants += np.linalg.slogdet(self.x.T @ np.linalg.solve(v, self.x))[1]
+        constant = (len(self.y) - self.x.shape[1]) * np.log(2 * np.pi)
+        return -(constant + determinants + self.y @ self.projection(matrices) @ self.y) / 2
+
+    def gradients(self, matrices):
+        p = self.projection(matrices)
+        inner = np.outer(p @ self.y, p @ self.y) - p
+        return [np.tensordot(kernel, inner, 2) / 2 for kernel in self.kernels]
+
+    def standard_errors(self, matrices):
+        """From the average information, for the upper triangles in turn."""
+        p = self.projection(matrices)
+        working = np.array(
+            [
+                (kernel[i, j] + kernel[j, i] * (i != j)) @ p @ self.y
+                for kernel in self.kernels
+                for i, j in zip(*np.triu_indices(len(kernel)), strict=True)
+            ]
+        )
+        return np.sqrt(np.diag(np.linalg.inv(working @ p @ working.T / 2)))
+
+    def predictions(self, matrices, index):
+        """One effect's BLUPs and prediction error variances, by level and component."""
+        p, g = self.projection(matrices), np.atleast_2d(matrices[index])
+        k = self.effects[index].relationship
+        values, errors = [], []
+        for row, variance in zip(g, np.diag(g), strict=True):
+            with_y = k @ sum(entry * z.T for entry, z in zip(row, self.z[index], strict=True))
+            values.append(with_y @ p @ self.y)
+            errors.append(variance * np.diag(k) - np.sum(with_y @ p * with_y, axis=1))
+        return np.column_stack(values), np.column_stack(errors)
+
+    def estimable(self, matrices, rows):
+        """Estimates and standard errors of the expected values of some observations."""
+        weighed = np.linalg.solve(self.covariance(matrices), self.x)
+        covariance = np.linalg.inv(self.x.T @ weighed)
+        return rows @ covariance @ weighed.T @ self.y, np.sqrt(np.sum(rows @ covariance * rows, 1))
+
+    def maximum(self, start):
+        """The highest log-likelihood that a general optimiser finds, over Cholesky factors."""
+        scales = [np.sqrt(np.diag(np.atleast_2d(matrix)))[:, None] for matrix in start]
+        cuts = np.cumsum([len(scale) ** 2 for scale in scales])[:-1]
+
+        def objective(vector):
+            parts = zip(np.split(vector, cuts), scales, strict=True)
+            roots = [scale * np.tril(part.reshape(len(scale), -1)) for part, scale in parts]
+            matrices = [root @ root.T for root in roots]
+            slopes = zip(self.gradients(matrices), roots, scales, strict=True)
+            slope = [
+                np.tril(2 * scale * (gradient @ root)).ravel() for gradient, root, scale in slopes
+            ]
+            return -self.log_likelihood(matrices), -np.concatenate(slope)
+
+        first = [
+            (np.linalg.cholesky(np.atleast_2d(matrix)) / scale).ravel()
+            for matrix, scale in zip(start, scales, strict=True)
+        ]
+        return -minimize(objective, np.concatenate(first), jac=True, method="BFGS").fun

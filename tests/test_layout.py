@@ -1,0 +1,14 @@
+import ast
+
+LAYERS = [
+    "version", "errors", "compiled", "machine", "progress", "linalg", "io", "config", "pedigree",
+    "simulation", "model", "equations", "engines", "results", "evaluation", "cli",
+]  # fmt: skip
+
+
+def test_imports_run_one_way(root):
+    for path in (root / "genevalcli").rglob("[!_]*.py"):
+        own = LAYERS.index(path.relative_to(root / "genevalcli").parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("genevalcli."):
+                assert LAYERS.index(node.module.split(".")[1]) <= own, f"{path}: {node.module}"

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+from genevalcli.linalg import schedule
+from genevalcli.linalg.cholesky import Factor
+from genevalcli.linalg.conjugate_gradients import conjugate_gradients
+from genevalcli.linalg.ordering import fill_reducing_order
+from genevalcli.linalg.rank import LeastSquares
+from genevalcli.linalg.symbolic import analyse
+from genevalcli.machine import using_threads
+
+
+def random_system(seed, nodes, degree, largest):
+    generator = np.random.default_rng(seed)
+    edges = generator.random((nodes, nodes)) < degree / nodes / 2
+    edges[:, :2] |= degree > 0  # Two rows that touch everything, as a mean does.
+    graph = edges | edges.T | np.eye(nodes, dtype=bool)
+    sizes = generator.integers(1, largest + 1, nodes)
+    node = np.repeat(np.arange(nodes), sizes)
+    pattern = graph[np.ix_(node, node)]
+    matrix = np.tril(generator.normal(size=pattern.shape) * pattern, -1)
+    matrix += matrix.T
+    matrix += np.diag(np.abs(matrix).sum(axis=1) + 0.1)
+    return sp.csr_array(graph), sizes, pattern, matrix
+
+
+@pytest.mark.parametrize(
+    ("nodes", "degree", "largest"),
+    [
+        (1, 0, 1),
+        (1, 0, 12),
+        (30, 0, 2),
+        (60, 2, 1),
+        (200, 4, 3),
+        (700, 45, 1),
+        (500, 7, 3),
+        (80, 3, 12),
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_factor_agrees_with_dense_algebra(nodes, degree, largest, threads, monkeypatch):
+    monkeypatch.setattr(schedule, "LEAST_SECONDS", 0)
+    graph, sizes, pattern, matrix = random_system(nodes, nodes, degree, largest)
+    analysis = analyse(graph, sizes)
+    with using_threads(threads):
+        factor = Factor(analysis)
+    rows, columns = np.nonzero(pattern)
+    factor.values[analysis.locate(rows, columns)] = matrix[rows, columns]
+    factor.factorise()
+    inverse = np.linalg.inv(matrix)
+    sides = np.random.default_rng(0).normal(size=(len(matrix), 3))
+
+    assert 2 * np.log(factor.diagonal).sum() == pytest.approx(np.linalg.slogdet(matrix)[1])
+    assert_allclose(factor.solve(sides[:, 0]), inverse @ sides[:, 0], atol=1e-11)
+    half = factor.forward(sides)
+    assert_allclose(half.T @ half, sides.T @ inverse @ sides, atol=1e-9)
+    factor.invert()
+    assert_allclose(factor.entries(rows, columns), inverse[rows, columns], atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_an_indefinite_matrix_is_reported(size):
+    analysis = analyse(sp.csr_array(np.ones((1, 1), bool)), np.array([size]))
+    factor = Factor(analysis)
+    factor.values[factor.diagonal_places] = [1.0] * (size - 1) + [-1.0]
+    with pytest.raises(np.linalg.LinAlgError):
+        factor.factorise()
+
+
+def test_ordering_keeps_a_grid_sparse_and_honours_last():
+    line = sp.diags_array([1, 1, 1], offsets=[-1, 0, 1], shape=(60, 60), dtype=float)
+    grid = sp.csr_array(sp.kronsum(line, line))
+    sizes, last = np.ones(3600, np.int64), np.arange(3600) < 2
+    order = fill_reducing_order(grid, sizes, last)
+    assert sorted(order) == list(range(3600))
+    assert list(order[-2:]) == [0, 1]
+    assert analyse(grid, sizes).stored < 0.8 * 3600 * 60  # The natural order fills the band.
+
+
+def test_conjugate_gradients_bound_the_energy_of_the_error():
+    generator = np.random.default_rng(1)
+    vectors = np.linalg.qr(generator.normal(size=(300, 300)))[0]
+    matrix = (vectors * np.geomspace(1e-4, 2, 300)) @ vectors.T
+    side = generator.normal(size=300)
+    result = conjugate_gradients(
+        matrix.dot, np.copy, side, tolerance=1e-4, max_iterations=5000, report=lambda *_: None
+    )
+    error = result.values - np.linalg.solve(matrix, side)
+    assert result.converged
+    assert np.sqrt(error @ matrix @ error) <= result.error < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rank_and_residuals_agree_with_dense_least_squares(seed):
+    generator = np.random.default_rng(seed)
+    records = 900
+    herd = generator.integers(300, size=records)
+    factors = [
+        herd,
+        herd // 7,
+        generator.integers(280, size=records),
+        generator.integers(2, size=records),
+    ]
+    x = np.hstack([np.eye(one.max() + 1)[one] for one in factors] + [np.sin(herd)[:, None]])
+    y = generator.normal(size=records)
+    last = np.arange(x.shape[1]) == x.shape[1] - 1
+    fit = LeastSquares(sp.csr_array(x), np.zeros(x.shape[1], bool), last)
+
+    assert np.count_nonzero(~fit.dependent) == np.linalg.matrix_rank(x)
+    assert np.linalg.matrix_rank(x[:, ~fit.dependent]) == np.linalg.matrix_rank(x)
+    assert fit.dependent[-1]
+    assert_allclose(fit.residuals(y), y - x @ np.linalg.lstsq(x, y, rcond=1e-10)[0], atol=1e-7)
