@@ -27,6 +27,7 @@ Indices = Annotated[NDArray[np.uint32], types.uint32[::1]]
 Indices2 = Annotated[NDArray[np.uint32], types.uint32[:, ::1]]
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 Flags2 = Annotated[NDArray[np.bool_], types.boolean[:, ::1]]
+Flags3 = Annotated[NDArray[np.bool_], types.boolean[:, :, ::1]]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

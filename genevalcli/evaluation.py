@@ -16,14 +16,17 @@ from genevalcli.config.schema import Config
 from genevalcli.engines.blup import BlupOptions, blup
 from genevalcli.engines.fit import Fit
 from genevalcli.engines.gibbs.sampling import GibbsOptions, gibbs
-from genevalcli.engines.reml.search import RemlOptions, reml
+from genevalcli.engines.reml.fitting import Optimum, RemlOptions, reml
 from genevalcli.errors import ConvergenceWarning, InputError, counted
+from genevalcli.inference.requests import Inference
 from genevalcli.io.output import check_folder, results_folder, write_record, write_tables
 from genevalcli.machine import available_threads, peak_memory, using_threads
-from genevalcli.model.building import Description, build_model, read_inputs
+from genevalcli.model.building import build_model
 from genevalcli.model.form import Model
+from genevalcli.model.records import read_records
 from genevalcli.results.collection import Results
 from genevalcli.results.effect_tables import effect_tables
+from genevalcli.results.parameters import Definitions
 from genevalcli.results.record import run_record
 from genevalcli.results.variance_tables import monitored, variance_tables
 
@@ -55,20 +58,26 @@ def run(
 
     with _thread_limit(threads), loaded.with_lines():
         with clock.stage("read"):
-            inputs = read_inputs(loaded.config, loaded.folder)
+            records = read_records(loaded.config, loaded.folder)
         with clock.stage("model"):
-            model, description = build_model(loaded.config, inputs)
-        del inputs
+            model, description = build_model(loaded.config, records, loaded.folder)
+            definitions = Definitions(model, description, loaded.config.inference.functions)
+            inference = Inference(loaded.config, model, description)
         pa.default_memory_pool().release_unused()
         equations = sum(term.levels * term.width for term in model.terms)
         log.info("%s, %s", counted(len(model.response), "record"), counted(equations, "equation"))
         with clock.stage("fit"):
-            fit = _fit(loaded.config, model, description)
+            fit, optimum = _fit(loaded.config, model, definitions)
         with clock.stage("results"):
+            further = inference.run(definitions, fit, optimum)
+            del optimum
             tables = effect_tables(model, description, fit)
-            tables |= variance_tables(model, description, fit.variances)
+            tables |= (
+                variance_tables(definitions, fit.variances, further.intervals) | further.tables
+            )
 
     record = run_record(loaded.config, model, description, fit, tables["variance_components"])
+    record["warnings"] += further.warnings
 
     def finish_record() -> None:
         record.update(threads=threads, ranks=1, seconds=clock.seconds())
@@ -89,15 +98,14 @@ def run(
     return Results(tables, record, folder)
 
 
-def _fit(config: Config, model: Model, description: Description) -> Fit:
+def _fit(config: Config, model: Model, definitions: Definitions) -> tuple[Fit, Optimum | None]:
     final_solve = BlupOptions(**config.blup.model_dump())
     if config.method == "blup":
-        return blup(model, final_solve)
+        return blup(model, final_solve), None
     if config.method == "reml":
-        options = RemlOptions(config.reml.algorithm, config.reml.max_iterations)
-        return reml(model, options, final_solve)
+        return reml(model, RemlOptions(**config.reml.model_dump()), final_solve)
     settings = GibbsOptions(**config.gibbs.model_dump(exclude={"sampler"}))
-    return gibbs(model, settings, partial(monitored, model, description))
+    return gibbs(model, settings, partial(monitored, definitions)), None
 
 
 def _output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) -> Path | None:
@@ -110,7 +118,16 @@ def _output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) 
 
 def _table_names(config: Config) -> list[str]:
     names = ["variance_components", "genetic_parameters", "fixed_effects", "random_effects"]
-    optional = {"breeding_values": config.pedigree, "samples": config.method == "gibbs"}
+    effects, inference = config.model.random.values(), config.inference
+    optional = {
+        "breeding_values": any(one.relationship not in ("none", "dominance") for one in effects),
+        "curves": any(one.curve for one in effects),
+        "samples": config.method == "gibbs",
+        "fixed_tests": inference.tests,
+        "adjusted_means": inference.means,
+        "contrasts": inference.contrasts,
+        "residuals": inference.residuals,
+    }
     return [*names, "record_notes", *(name for name, wanted in optional.items() if wanted)]
 
 

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from genevalcli.errors import InputError
+
 _T = TypeVar("_T")
 
 granted_threads = ContextVar("granted_threads", default=1)
@@ -62,6 +64,16 @@ def available_memory() -> int:
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     return min(limits + [address_space] * (address_space != resource.RLIM_INFINITY))
+
+
+def require_memory(needed: float, job: str, remedy: str) -> None:
+    """Refuse a job that cannot fit, before it starts."""
+    available = available_memory()
+    if needed > available:
+        raise InputError(
+            f"{job} needs about {needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB is available. "
+            + remedy
+        )
 
 
 def peak_memory() -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag, qr
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 
@@ -23,8 +23,15 @@ def indicators(labels, levels=None):
 
 
 def independent_columns(x):
-    _, r, pivots = qr(x / np.maximum(np.linalg.norm(x, axis=0), 1e-300), pivoting=True)
-    return x[:, np.sort(pivots[: np.count_nonzero(np.abs(np.diag(r)) > 1e-9)])]
+    """Those that the columns before them do not explain."""
+    kept, basis = [], np.zeros((len(x), 0))
+    for index, column in enumerate(x.T):
+        rest = column - basis @ (basis.T @ column)
+        rest -= basis @ (basis.T @ rest)
+        if np.linalg.norm(rest) > 1e-8 * np.linalg.norm(column):
+            kept.append(index)
+            basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
+    return x[:, kept]
 
 
 @dataclass
@@ -33,19 +40,31 @@ class Effect:
 
     components: list
     relationship: np.ndarray
+    groups: np.ndarray | None = None  # each level's shares of fixed groups
 
 
 class DenseModel:
-    """`designs` has a fixed design for each trait. The residual is the last effect."""
+    """`designs` has a fixed design for each trait. A residual for each class ends the effects."""
 
-    def __init__(self, response, designs, effects):
+    def __init__(self, response, designs, effects, classes=None, weights=None):
         self.seen = ~np.isnan(response)
         records, traits = response.shape
         self.y = response.T[self.seen.T]
+        designs = list(designs)
+        for one in effects:
+            for trait, z in one.components if one.groups is not None else ():
+                designs[trait] = np.hstack([designs[trait], z @ one.groups])
         parts = [independent_columns(x[rows]) for x, rows in zip(designs, self.seen.T, strict=True)]
         self.x = block_diag(*parts)
-        residual = Effect([(t, np.eye(records)) for t in range(traits)], np.eye(records))
-        self.effects = [*effects, residual]
+        weights = np.ones(response.shape) if weights is None else weights
+        residuals = [
+            Effect(
+                [(t, np.diag(rows / np.sqrt(weights[:, t]))) for t in range(traits)],
+                np.eye(records),
+            )
+            for rows in indicators(np.zeros(records) if classes is None else classes).T
+        ]
+        self.effects = [*effects, *residuals]
         self.z = [[self._spread(*part) for part in one.components] for one in self.effects]
         self.kernels = [
             np.array([[a @ one.relationship @ b.T for b in z] for a in z])
@@ -64,16 +83,17 @@ class DenseModel:
         weighed = inverse @ self.x
         return inverse - weighed @ np.linalg.solve(self.x.T @ weighed, weighed.T)
 
-    def log_likelihood(self, matrices):
+    def log_likelihood(self, matrices, restricted=True):
         v = self.covariance(matrices)
         determinants = np.linalg.slogdet(v)[1]
-        determinants += np.linalg.slogdet(self.x.T @ np.linalg.solve(v, self.x))[1]
-        constant = (len(self.y) - self.x.shape[1]) * np.log(2 * np.pi)
+        determinants += restricted * np.linalg.slogdet(self.x.T @ np.linalg.solve(v, self.x))[1]
+        constant = (len(self.y) - restricted * self.x.shape[1]) * np.log(2 * np.pi)
         return -(constant + determinants + self.y @ self.projection(matrices) @ self.y) / 2
 
-    def gradients(self, matrices):
+    def gradients(self, matrices, restricted=True):
         p = self.projection(matrices)
-        inner = np.outer(p @ self.y, p @ self.y) - p
+        inner = np.outer(p @ self.y, p @ self.y)
+        inner -= p if restricted else np.linalg.inv(self.covariance(matrices))
         return [np.tensordot(kernel, inner, 2) / 2 for kernel in self.kernels]
 
     def standard_errors(self, matrices):

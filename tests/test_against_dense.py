@@ -173,7 +173,7 @@ def test_dependent_fixed_effects_change_nothing(solver):
     assert results.run["counts"]["fixed_rank"] == 14
     assert results.run["log_likelihood"] == pytest.approx(plain.run["log_likelihood"], abs=1e-7)
     assert_allclose(study.columns(results, "ebv"), study.columns(plain, "ebv"), atol=1e-4)
-    assert "size; months" in results.run["warnings"][0]
+    assert "size with herd; months with age" in results.run["warnings"][0]
     slopes = results.fixed_effects.groupby("effect").estimate
     assert list(slopes.get_group("size")) == list(slopes.get_group("months")) == [0, 0]
     assert_allclose(

@@ -101,7 +101,7 @@ def test_without_iterations_sampling_reaches_the_target_and_echoes_its_prior():
     assert ((rows.lower < rows["median"]) & (rows["median"] < rows.upper)).all()
     assert results.samples["heritability:animal:y1"].mean() == pytest.approx(rows.estimate.iloc[3])
     assert set(results.run["priors"]) == {"animal", "pen", "residual"}
-    assert "Inverse Wishart priors" in str(results)
+    assert "pen: inverse Wishart, df 1" in str(results)
 
 
 @pytest.mark.parametrize("chains", [1, 4])

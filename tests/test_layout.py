@@ -2,7 +2,8 @@ import ast
 
 LAYERS = [
     "version", "errors", "compiled", "machine", "progress", "linalg", "io", "config", "pedigree",
-    "simulation", "model", "equations", "engines", "results", "evaluation", "cli",
+    "simulation", "model", "equations", "engines", "results", "inference",
+    "evaluation", "cli",
 ]  # fmt: skip
 
 

@@ -6,7 +6,7 @@ from populations import random_pedigree
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.model.relationship import Relationship
+from genevalcli.model.relationship import RootedRelationship
 from genevalcli.pedigree.ancestry import (
     inbreeding,
     inverse_root,
@@ -48,9 +48,10 @@ def test_inbreeding_inverse_and_determinant_match_the_tabular_method(seed):
         selfed = generator.random(200) < 0.2
         sire[selfed] = dam[selfed]
     a = tabular_relationship(sire, dam)
-    coefficients = inbreeding(sire, dam)
-    mendelian = mendelian_variances(sire, dam, coefficients)
-    relationship = Relationship(inverse_root(sire, dam, mendelian), 0.0, np.diag(a))
+    pairs, halves = np.column_stack([sire, dam]), np.full((200, 2), 0.5)
+    coefficients = inbreeding(pairs)
+    mendelian = mendelian_variances(pairs, halves, 1 + coefficients)
+    relationship = RootedRelationship(inverse_root(pairs, halves, mendelian, 0), 0.0, np.diag(a))
 
     assert coefficients.max() > 0.2
     assert_allclose(coefficients, np.diag(a) - 1, atol=1e-14)
@@ -136,7 +137,7 @@ def test_selfing_needs_monoecious_and_gives_the_right_inbreeding(evaluate):
             "line 4: 'c' has sire 'a' and dam unknown, but .* on line 2",
         ),
         ("id,sire,dam c,a,b d,b,0", "line 3: 'b' is a sire here and a dam on line 2"),
-        ("id,sire,dam c,0,0 NA,a,b", "line 3, column 'animal': 'NA' means unknown"),
+        ("id,sire,dam c,0,0 NA,a,b", "line 3, column 'id': 'NA' means unknown"),
         ("id,sire,dam c,00,0 d,0,0", "line 2: '00' looks like a code for unknown"),
         ("id,sire,dam c,0,0 d,0,N/A", "line 3: 'N/A' looks like a code for unknown"),
         (

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from populations import parameter
+from populations import matrices_of, parameter
 
 import genevalcli
 
@@ -204,13 +204,215 @@ def textbook(data, example, pedigree, model, solver):
             "blup": {"solver": solver},
         }
     )
-    solutions = pd.read_csv(data / "mrode/solutions.csv", dtype=str).query("example == @example")
-    return results, solutions.groupby("effect").recomputed.agg(" ".join)
+    return results, textbook_solutions(data, example)
+
+
+def textbook_solutions(data, example):
+    solutions = pd.read_csv(data / "mrode/solutions.csv", dtype=str)
+    return solutions[solutions.example == example].groupby("effect").recomputed.agg(" ".join)
 
 
 def level_means(results, trait, effect):
     rows = results.fixed_effects[results.fixed_effects.trait == trait]
     return rows[rows.effect == effect].set_index("level").estimate + rows.estimate.iloc[0]
+
+
+def test_gryphon_maternal_genetic_effect(data):
+    config = gryphon(data, "bwt", "sex", ["animal", "byear"])
+    config["model"]["random"]["animal"] = ANIMAL["animal"] | {"maternal": "mother"}
+    results = genevalcli.run(config)
+    rows = results.variance_components
+    assert_digits(rows.estimate, "1.63103 0.0505906 1.35505 0.897116 2.20607")
+    assert_digits(rows.se, "0.887861 0.487427 0.414571 0.268132 0.650325")
+    assert_digits([without_constant(results)], "-1099.2310")
+    direct, covariance, maternal, *_ = rows.estimate
+    total = rows.estimate.sum()
+    assert_allclose(parameter(results, "heritability"), [direct / total, maternal / total])
+    assert_allclose(
+        parameter(results, "total_heritability"), (direct + 1.5 * covariance + maternal / 2) / total
+    )
+
+
+@pytest.mark.parametrize("settings", [{"structure": "diagonal"}, {"hold": [["bwt", "tarsus", 0]]}])
+def test_gryphon_with_a_covariance_held_at_zero(data, settings):
+    config = gryphon(data, *GRYPHON["B2"][:3])
+    config["model"]["random"]["mother"] = settings
+    results = genevalcli.run(config)
+    assert_digits([without_constant(results)], "-2386.0454")
+    assert results.variance_components.loc[7, ["estimate", "status"]].tolist() == [0, "given"]
+
+
+@pytest.mark.parametrize(
+    ("inbreeding", "expected"),
+    [
+        (False, "38.5378 62.6908 3.66908 2.55805 33427.9509"),
+        (True, "38.6115 62.7899 3.67801 2.55170 33427.4591"),
+    ],
+)
+def test_weighted_records(data, inbreeding, expected):
+    model = {
+        "traits": "y1",
+        "fixed": ["farm", "sex", "year"],
+        "random": ANIMAL,
+        "residual": {"weights": "weight"},
+    }
+    results = genevalcli.run(
+        {
+            "pedigree": {"file": data / "blupf90_sim/pedigree.csv", "inbreeding": inbreeding},
+            "data": data / "blupf90_sim/records.csv",
+            "model": model,
+            "method": "reml",
+        }
+    )
+    rows = results.variance_components
+    assert_digits([*rows.estimate, *rows.se, -2 * results.run["log_likelihood"]], expected)
+
+
+@pytest.mark.parametrize(
+    ("file", "model", "variances", "fixed", "log_likelihood"),
+    [
+        (
+            "orthodont.csv",
+            {
+                "traits": "distance",
+                "covariates": "age",
+                "random": {"Subject": {"curve": {"column": "age", "degree": 1}}},
+            },
+            "5.41510 -0.321061 0.0512696 1.71620",
+            "16.7611 0.660185",
+            "-221.3183",
+        ),
+        (
+            "rats.csv",
+            {
+                "traits": "weight",
+                "fixed": "Diet",
+                "covariates": {"column": "Time", "within": "Diet"},
+                "random": {"Rat": {"curve": {"column": "Time", "degree": 1}}},
+            },
+            "1364.50 -1.36791 0.0617082 19.7456",
+            "251.652 0.359639",
+            "-575.8599",
+        ),
+    ],
+)
+def test_growth_curves(data, file, model, variances, fixed, log_likelihood):
+    results = genevalcli.run({"data": data / "growth" / file, "model": model, "method": "reml"})
+    assert_digits(results.variance_components.estimate, variances)
+    assert_digits(results.fixed_effects.query("effect != 'Diet'").estimate[:2], fixed)
+    assert_digits([results.run["log_likelihood"]], log_likelihood)
+
+
+@pytest.mark.parametrize(
+    ("trait", "expected"),
+    [("env2", "0.245062 0.582679 -259.0220"), ("env1", "0.284328 0.562538 -265.0100")],
+)
+def test_wheat_on_a_supplied_matrix(data, trait, expected):
+    random = {"line": {"relationship": {"matrix": data / "wheat/relationship.csv.gz"}}}
+    results = genevalcli.run(
+        {
+            "data": data / "wheat/records.csv",
+            "model": {"traits": trait, "random": random},
+            "method": "reml",
+        }
+    )
+    assert_digits([*results.variance_components.estimate, without_constant(results)], expected)
+    assert len(results.breeding_values) == 599
+
+
+def test_wheat_on_a_singular_matrix(data):
+    markers = pd.read_csv(data / "wheat/genotypes.csv", index_col=0)
+    scaled = ((markers - markers.mean()) / markers.std()).to_numpy()
+    rows, columns = np.tril_indices(599)
+    values = (scaled @ scaled.T / 1279)[rows, columns]
+    matrix = pd.DataFrame({"a": markers.index[rows], "b": markers.index[columns], "g": values})
+    model = {"traits": "env2", "random": {"line": {"relationship": {"matrix": matrix}}}}
+    results = genevalcli.run({"data": data / "wheat/records.csv", "model": model, "method": "reml"})
+    rows = results.variance_components
+    assert_digits(
+        [*rows.estimate, *rows.se, without_constant(results)],
+        "0.467882 0.574430 0.0918963 0.0469875 -243.5456",
+    )
+    values = results.breeding_values.set_index("animal").ebv_env2[["775", "2166", "2167"]]
+    assert_digits(values, "-0.794874 0.114491 0.107024")
+
+
+def test_textbook_groups(data):
+    random = {"animal": ANIMAL["animal"] | {"variance": 20}}
+    results = genevalcli.run(
+        {
+            "pedigree": {
+                "file": data / "mrode/groups_pedigree.csv",
+                "groups": {"codes": ["G1", "G2"]},
+            },
+            "data": data / "mrode/animal_records.csv",
+            "model": {
+                "traits": "wwg",
+                "fixed": "sex",
+                "random": random,
+                "residual": {"variance": 40},
+            },
+            "method": "blup",
+        }
+    )
+    expected = textbook_solutions(data, "groups")
+    groups = results.fixed_effects.query("effect == 'animal_group'").estimate.to_numpy()
+    assert groups @ [3, 4] == pytest.approx(0, abs=1e-9)
+    assert_digits(groups - groups[0], expected.group)
+    assert_digits(results.breeding_values.ebv_wwg - groups[0], expected.animal)
+    assert_digits(level_means(results, "wwg", "sex")[["M", "F"]] + groups[0], expected.sex)
+
+
+def test_textbook_maternal_model(data):
+    animal = ANIMAL["animal"] | {"maternal": "dam", "variance": [[150, -40], [-40, 90]]}
+    random = {"animal": animal, "pe": {"column": "dam", "variance": 40}}
+    model = {
+        "traits": "bw",
+        "fixed": ["herd", "pen"],
+        "random": random,
+        "residual": {"variance": 350},
+    }
+    results, expected = textbook(data, "maternal", "maternal", model, "auto")
+    assert_digits(results.breeding_values.ebv_bw, expected.direct)
+    assert_digits(results.breeding_values.ebv_bw_maternal, expected.maternal)
+    assert_digits(results.random_effects.estimate, expected.pe)
+    assert_digits(level_means(results, "bw", "pen"), expected.pen)
+
+
+def test_textbook_test_day_model(data):
+    curve = {"column": "dim", "legendre": 2, "range": [4, 310]}
+    genetic = [[3.297], [0.594, 0.921], [-1.381, -0.289, 1.005]]
+    permanent = [[6.872], [-0.254, 3.171], [-1.101, 0.167, 2.457]]
+    model = {
+        "traits": "fat",
+        "fixed": "htd",
+        "covariates": [curve | {"legendre": 4}],
+        "random": {
+            "animal": ANIMAL["animal"]
+            | {"curve": curve | {"at": [157], "sums": {"total": [6, 310]}}, "variance": genetic},
+            "pe": {"column": "animal", "curve": curve, "variance": permanent},
+        },
+        "residual": {"variance": 3.710},
+    }
+    results, expected = textbook(data, "testday", "dairy", model, "auto")
+    values = results.breeding_values
+    for order in range(3):
+        assert_digits(values[f"ebv_fat_L{order}"], expected[f"animal_{order}"])
+        assert_digits(
+            results.random_effects.query(f"trait == 'fat_L{order}'").estimate,
+            expected[f"pe_{order}"],
+        )
+    slopes = results.fixed_effects.query("effect == 'dim'").estimate
+    assert_digits(slopes, expected.fixed_legendre.partition(" ")[2])
+
+    x = (np.arange(6, 311) - 4) / 153 - 1
+    days = np.column_stack([np.full(305, 0.5**0.5), 1.5**0.5 * x, 2.5**0.5 * (1.5 * x**2 - 0.5)])
+    coefficients = values[["ebv_fat_L0", "ebv_fat_L1", "ebv_fat_L2"]].to_numpy()
+    assert_allclose(values.ebv_fat_total, coefficients @ days.sum(axis=0))
+    assert_allclose(values.ebv_fat_at_157, coefficients @ days[151])
+    variances = [days[151] @ matrix @ days[151] for matrix in matrices_of(results)[:2]]
+    middle = results.curves.query("parameter == 'heritability' and time1 == 157").estimate
+    assert_allclose(middle, variances[0] / (sum(variances) + 3.710))
 
 
 def test_textbook_animal_model(data):

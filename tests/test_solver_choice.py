@@ -3,7 +3,7 @@ from conftest import ROOT
 from populations import Study
 
 import genevalcli
-from genevalcli import ConvergenceWarning, InputError
+from genevalcli import ConvergenceWarning, InputError, machine
 from genevalcli.engines import blup
 
 
@@ -15,7 +15,8 @@ def test_small_problems_are_solved_directly():
 
 
 def test_without_the_memory_auto_iterates_and_the_rest_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(blup, "available_memory", lambda: 1000)
+    for module in (blup, machine):
+        monkeypatch.setattr(module, "available_memory", lambda: 1000)
     config = ROOT / "configs/blup.yaml"
     record = genevalcli.run(config, output=tmp_path).run
     assert (record["solver"], record["reliability"]) == ("pcg", "none")

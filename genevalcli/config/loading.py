@@ -9,10 +9,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from genevalcli.config.conflicts import conflicts
 from genevalcli.config.document import Document
-from genevalcli.config.faults import explain, not_built
+from genevalcli.config.faults import explain
 from genevalcli.config.schema import Config
-from genevalcli.errors import InputError, Key, SettingError, listing
+from genevalcli.errors import InputError, SettingError, listing
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -46,11 +47,9 @@ def load_config(source: ConfigLike, assignments: Sequence[str] = ()) -> LoadedCo
     for assignment in assignments:
         document.set(assignment)
 
-    if isinstance(document.content.get("data"), list):
-        raise InputError(f"{document.where(('data',))}: {not_built('A list of data files')}")
     try:
         config = Config.model_validate(document.content)
-        faults = list(_conflicts(config))
+        faults = list(conflicts(config))
     except ValidationError as error:
         faults = explain(error)
     if faults:
@@ -66,44 +65,3 @@ def _copy(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_copy(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _conflicts(config: Config) -> Iterator[tuple[Key, str]]:
-    """Settings that are each valid but do not go together."""
-    if config.report:
-        yield ("report",), not_built("`report: true`")
-    if config.pedigree and not config.pedigree.inbreeding:
-        yield ("pedigree", "inbreeding"), not_built("`pedigree.inbreeding: false`")
-
-    related = [name for name, one in config.model.random.items() if one.relationship == "pedigree"]
-    if related and not config.pedigree:
-        yield (
-            ("model", "random", related[0], "relationship"),
-            f"the effect '{related[0]}' needs a pedigree. Add `pedigree: FILE`.",
-        )
-    if config.pedigree and not related:
-        yield (
-            ("pedigree",),
-            "no effect uses the pedigree, so the animals would be taken as unrelated. Add "
-            "`relationship: pedigree` to the genetic effect, or remove `pedigree`.",
-        )
-    for name in config.model.random:
-        if name.lower() in ("residual", "phenotypic"):
-            yield ("model", "random", name), f"'{name}' has a meaning in the results. Rename it."
-
-    if (config.blup.solver, config.blup.reliability) == ("pcg", "exact"):
-        yield (
-            ("blup", "reliability"),
-            "exact reliabilities need the direct solver. Use `solver: auto`, or "
-            "`reliability: none`.",
-        )
-    gibbs = config.gibbs
-    if gibbs.iterations:
-        burn_in = gibbs.iterations // 10 if gibbs.burn_in is None else gibbs.burn_in
-        if (gibbs.iterations - burn_in) // gibbs.thin < 4:
-            yield (
-                ("gibbs", "iterations"),
-                f"{gibbs.iterations} iterations, with {burn_in} of burn-in and one in "
-                f"{gibbs.thin} kept, leave under 4 draws. Raise `iterations`, which includes "
-                "the burn-in.",
-            )

@@ -1,8 +1,10 @@
 """Every key that a config may hold, with its type and default."""
 
+# ruff: noqa: RUF012 - pydantic copies mutable defaults.
+
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from genevalcli.config.sources import RecordSource, TableSource
 from genevalcli.config.types import (
@@ -19,38 +21,61 @@ from genevalcli.config.types import (
     default_section,
     short_for,
 )
+from genevalcli.config.unions import by_shape
 
 UNKNOWN_PARENTS = ["0", "", "NA", ".", "*"]
 MAX_TRAITS = 60
 
 
+MAX_ORDER = 12
+
+Order = Annotated[int, Field(ge=0, le=MAX_ORDER)]
+Numbers = Annotated[list[float], Listed]
+Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
+FileOnly = Annotated[TableSource, short_for("file")]
+
+
+class Groups(Section):
+    by: Names | None = None
+    breaks: Numbers | None = None
+    codes: Names | None = None
+    random: bool = False
+
+
+class Metafounders(Section):
+    codes: Names
+    gamma: Matrix
+
+
 class PedigreeSource(TableSource):
-    reserved = (
-        "born", "clone_of", "selfing_rate", "groups", "metafounders", "kind: sire-mgs",
-        "inbreeding: false",
-    )  # fmt: skip
     animal: Name | None = None
     sire: Name | None = None
     dam: Name | None = None
+    born: Name | None = None
     unknown: Codes = UNKNOWN_PARENTS
     inbreeding: bool = True
-    kind: Annotated[Literal["sire-dam"], AnyCase] = "sire-dam"
+    kind: Annotated[Literal["sire-dam", "sire-mgs"], AnyCase] = "sire-dam"
     monoecious: bool = False
+    clone_of: Name | None = None
+    selfing_rate: Annotated[float, Field(ge=0, le=1)] = 0
+    groups: Groups | None = None
+    metafounders: Metafounders | None = None
 
 
 class DataSource(RecordSource):
-    reserved = ("traits",)
+    traits: Names | None = None
     derive: Annotated[dict[Name, Name], MayBeEmpty] = {}
     keep: Name | None = None
 
 
 class Trait(Section):
     reserved = (
-        "categories", "case", "indicator", "side", "lower", "upper", "split_by",
+        "categories", "case", "indicator", "side", "lower", "upper",
         "type: ordinal", "type: binary", "type: censored",
     )  # fmt: skip
     name: Name
     type: Annotated[Literal["gaussian"], AnyCase] = "gaussian"
+    split_by: Name | None = None
 
 
 class FixedClass(Section):
@@ -59,11 +84,33 @@ class FixedClass(Section):
     missing: WhenMissing = "drop"
 
 
-class Covariate(Section):
-    reserved = ("degree", "within", "legendre", "range", "heterosis", "breed_shares")
-    column: Name
+class Shape(Section):
+    """Functions of one column: powers, Legendre polynomials or a linear spline."""
+
+    degree: Order | None = None
+    legendre: Order | None = None
+    spline: Annotated[list[float], Field(min_length=2, max_length=4 * MAX_ORDER)] | None = None
+    range: Interval | None = None
+
+
+class Covariate(Shape):
+    column: Name | None = None
+    heterosis: Name | None = None
+    breed_shares: Name | None = None
+    within: Name | None = None
     traits: Names | None = None
     missing: WhenMissing = "drop"
+
+
+class Curve(Shape):
+    column: Name
+    at: Annotated[Numbers, Field(max_length=100)] = []
+    sums: Annotated[dict[Name, Interval], Field(max_length=100)] = {}
+
+
+class Maternal(Section):
+    column: Name
+    traits: Names | None = None
 
 
 class Prior(Section):
@@ -72,37 +119,63 @@ class Prior(Section):
     df: Annotated[float, Field(gt=0)]
 
 
+class ReducedRank(Section):
+    rank: Count
+
+
+class OwnRelationship(Section):
+    matrix: FileOnly | None = None
+    inverse: FileOnly | None = None
+
+
+NamedStructure = Annotated[Literal["unstructured", "diagonal"], AnyCase]
+NamedRelationship = Annotated[Literal["none", "pedigree", "dominance"], AnyCase]
+Weighted = Annotated[
+    dict[Name, float],
+    Field(min_length=1),
+    BeforeValidator(lambda one: dict.fromkeys(map(str, one), 1) if isinstance(one, list) else one),
+]
+
+
 class Variance(Section):
-    variance: Matrix | None = None
     estimate: bool = True
     prior: Prior | None = None
-    structure: Annotated[Literal["unstructured"], AnyCase] = "unstructured"
+    hold: list[tuple[Name, Name, float]] = []
 
 
 class RandomEffect(Variance):
-    reserved = (
-        "columns", "maternal", "curve", "hold", "prior: flat", "structure: diagonal",
-        "structure: rank", "relationship: genomic", "relationship: single-step",
-        "relationship: dominance", "relationship: inverse", "relationship: matrix",
-    )  # fmt: skip
+    reserved = ("prior: flat", "relationship: genomic", "relationship: single-step")
     column: Name | None = None
-    relationship: Annotated[Literal["none", "pedigree"], AnyCase] = "none"
+    columns: Weighted | None = None
+    relationship: Annotated[
+        NamedRelationship | OwnRelationship, by_shape(dict, OwnRelationship, NamedRelationship)
+    ] = "none"
     role: Annotated[Literal["animal", "sire"], AnyCase] | None = None
+    maternal: Annotated[Maternal, short_for("column")] | None = None
+    curve: Curve | None = None
+    structure: Annotated[
+        NamedStructure | ReducedRank, by_shape(dict, ReducedRank, NamedStructure)
+    ] = "unstructured"
+    variance: Matrix | None = None
     traits: Names | None = None
-    missing: WhenMissing = "own-level"
+    missing: Annotated[Literal["drop", "own-level", "omit", "error"], AnyCase] = "own-level"
     in_phenotypic_variance: bool = True
 
 
 class Residual(Variance):
-    reserved = (
-        "by", "weights", "df", "hold", "prior: flat", "structure: diagonal",
-        "distribution: student-t",
-    )  # fmt: skip
+    reserved = ("df", "prior: flat", "distribution: student-t")
+    structure: NamedStructure = "unstructured"
+    variance: Annotated[
+        Matrix | dict[Name, Matrix] | None, by_shape(dict, dict[Name, Matrix], Matrix | None)
+    ] = None
+    by: Name | None = None
+    weights: Annotated[
+        Name | dict[Name, Name] | None, by_shape(dict, dict[Name, Name], Name | None)
+    ] = None
     distribution: Annotated[Literal["normal"], AnyCase] = "normal"
 
 
 class ModelSettings(Section):
-    reserved = ("variances",)
     traits: Annotated[
         list[Annotated[Trait, short_for("name")]],
         Field(min_length=1, max_length=MAX_TRAITS),
@@ -112,6 +185,21 @@ class ModelSettings(Section):
     covariates: Annotated[list[Annotated[Covariate, short_for("column")]], Listed] = []
     random: Annotated[dict[Name, Annotated[RandomEffect, MayBeEmpty]], MayBeEmpty] = {}
     residual: Annotated[Residual, MayBeEmpty] = default_section(Residual)
+    variances: FileOnly | None = None
+
+
+class Contrast(Section):
+    effect: Name
+    levels: Weighted
+
+
+class InferenceSettings(Section):
+    tests: bool = False
+    means: Names = []
+    contrasts: dict[Name, Contrast] = {}
+    intervals: bool = False
+    functions: dict[Name, Name] = {}
+    residuals: bool = False
 
 
 class BlupSettings(Section):
@@ -122,9 +210,9 @@ class BlupSettings(Section):
 
 
 class RemlSettings(Section):
-    reserved = ("algorithm: monte-carlo", "likelihood: full")
+    reserved = ("algorithm: monte-carlo",)
     algorithm: Annotated[Literal["ai", "em"], AnyCase] = "ai"
-    likelihood: Annotated[Literal["restricted"], AnyCase] = "restricted"
+    likelihood: Annotated[Literal["restricted", "full"], AnyCase] = "restricted"
     max_iterations: Count = 100
 
 
@@ -139,14 +227,19 @@ class GibbsSettings(Section):
     target_ess: Annotated[int, Field(ge=100)] = 1000
 
 
+OneFile = Annotated[DataSource, short_for("file")]
+SeveralFiles = Annotated[list[OneFile], Field(min_length=1)]
+
+
 class Config(Section):
     reserved = ("genotypes", "qtl", "method: qtl", "report: true")
     pedigree: Annotated[PedigreeSource, short_for("file")] | None = None
-    data: Annotated[DataSource, short_for("file")]
+    data: Annotated[OneFile | SeveralFiles, by_shape(list, SeveralFiles, OneFile)]
     model: ModelSettings
     method: Annotated[Literal["blup", "reml", "gibbs"], AnyCase]
     blup: Annotated[BlupSettings, MayBeEmpty] = default_section(BlupSettings)
     reml: Annotated[RemlSettings, MayBeEmpty] = default_section(RemlSettings)
     gibbs: Annotated[GibbsSettings, MayBeEmpty] = default_section(GibbsSettings)
+    inference: Annotated[InferenceSettings, MayBeEmpty] = default_section(InferenceSettings)
     report: bool = False
     output: Name = "results"

@@ -1,6 +1,6 @@
 """BLUP at given variances, by the direct or the iterative solver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,10 +11,10 @@ from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.iterative import solve_iteratively
 from genevalcli.equations.system import System
-from genevalcli.errors import InputError
 from genevalcli.linalg.symbolic import Analysis
-from genevalcli.machine import available_memory
-from genevalcli.model.form import Model
+from genevalcli.machine import available_memory, require_memory
+from genevalcli.model.form import Model, RandomTerm
+from genevalcli.model.spectral import in_spectral_form
 from genevalcli.progress import progress
 
 # Rough costs in seconds, which only have to rank the two solvers.
@@ -24,6 +24,7 @@ ITERATION_OVERHEAD = 2e-4
 TYPICAL_ITERATIONS = 150
 # `reliability: auto` gives up exact reliabilities that would take longer than this.
 LONGEST_INVERSION = 4 * 3600
+FACTORISING = "Factorising these equations"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ def blup(model: Model, options: BlupOptions, matrices: list[Floats2] | None = No
         details = {"solver": "direct", "reliability": "exact" if exact else "none"}
         return Fit(solutions, Variances(system.matrices), True, 1, details=details)
 
+    if any(term.relationship.factor is not None for term in model.random):
+        model = in_spectral_form(model)
+        system = System(model, Design(model), system.matrices)
     with progress("Solver iteration") as report:
         result = solve_iteratively(
             system, options.max_iterations, lambda done, error: report(done, f"error {error:.1e}")
@@ -73,35 +77,38 @@ def read_solutions(
 ) -> Solutions:
     """Effects from the solution of the equations, with error variances if C was inverted."""
     model, design = system.model, system.design
+    effects = system.effects(solution)
+    if model.group_base:
+        effects = model.group_base.rebased(effects)
     report = model.fixed_report
     fixed = Estimates(
-        report.matrix @ solution[: design.fixed_size] + report.offset,
+        report.matrix @ effects[: design.fixed_size] + report.offset,
         inverted.combination_variances(report.matrix) if inverted else None,
     )
     random = []
     for (index, term), matrix in zip(system.random_terms(), matrices, strict=False):
-        # The floor keeps the equations sound, but an effect without variance is exactly zero.
-        loading = system.loadings[index] * (np.diag(matrix) > 0)[:, None]
+        term = without_vanished(term, matrix)
         variances = None
         if inverted:
+            loading = term.outputs @ system.loadings[index]
             blocks = inverted.error_covariances(index).reshape(term.levels, -1)
-            variances = blocks @ np.einsum("ca,cb->abc", loading, loading).reshape(-1, term.width)
-        random.append(Estimates(design.block(solution, index) @ loading.T, variances))
+            variances = blocks @ np.einsum("ca,cb->abc", loading, loading).reshape(-1, len(loading))
+            for column in inverted.excess.T:
+                variances -= term.reported(design.block(np.ascontiguousarray(column), index)) ** 2
+        random.append(Estimates(term.reported(design.block(effects, index)), variances))
     return Solutions(fixed, random)
+
+
+def without_vanished(term: RandomTerm, matrix: Floats2) -> RandomTerm:
+    """The floor keeps the equations sound, but a component without variance is exactly zero."""
+    if term.relationship.groups:
+        return term
+    return replace(term, outputs=term.outputs * (np.diag(matrix) > 0))
 
 
 def factor_memory(analysis: Analysis) -> int:
     """Bytes for the factor, with its indices and working space."""
     return int(1.5 * 8 * analysis.stored)
-
-
-def require_memory(analysis: Analysis, remedy: str) -> None:
-    needed, available = factor_memory(analysis), available_memory()
-    if needed > available:
-        raise InputError(
-            f"Factorising these equations needs about {needed / 1e9:.1f} GB, and "
-            f"{available / 1e9:.1f} GB is available. {remedy}"
-        )
 
 
 def _choose_solver(system: System, options: BlupOptions) -> tuple[Analysis | None, list[str]]:
@@ -111,7 +118,11 @@ def _choose_solver(system: System, options: BlupOptions) -> tuple[Analysis | Non
         return None, []
     if options.solver == "direct" or options.reliability == "exact":
         analysis = analyse_equations(model, design)
-        require_memory(analysis, "Use `blup: {solver: pcg}`, which gives no reliabilities.")
+        require_memory(
+            factor_memory(analysis),
+            FACTORISING,
+            "Use `blup: {solver: pcg}`, which gives no reliabilities.",
+        )
         return analysis, []
 
     iterative = _iterative_seconds(system)
@@ -134,7 +145,7 @@ def _choose_solver(system: System, options: BlupOptions) -> tuple[Analysis | Non
 def _iterative_seconds(system: System) -> float:
     design = system.design
     entries = 2 * design.shape[0] * len(design.columns.slot) + 4 * design.size
-    entries += sum(2 * term.relationship.root.nnz * term.width for term in system.model.random)
+    entries += sum(term.relationship.multiplications * term.width for term in system.model.random)
     # Iterations grow as the root of the condition number, which a small residual drives up.
     stiffness = np.sqrt(max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10))
     return TYPICAL_ITERATIONS * stiffness * (ITERATION_OVERHEAD + ITERATION_PER_ENTRY * entries)

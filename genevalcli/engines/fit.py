@@ -1,4 +1,4 @@
-"""What an engine returns. Variances and random effects are in the model's internal units."""
+"""What an engine returns. Variances are in the model's internal units."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ class Estimates:
 @dataclass(frozen=True)
 class Solutions:
     fixed: Estimates  # the rows of `Model.fixed_report`, in the user's units
-    random: list[Estimates]  # by level and component
+    random: list[Estimates]  # by level, the rows of `RandomTerm.outputs`
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,10 @@ class Columns(NamedTuple):
 
 
 class Design:
-    """Equations run term by term, then level by level, then component by component."""
-
     def __init__(self, model: Model) -> None:
         self.terms = terms = model.terms
         self.shape = model.response.shape
-        self.starts = np.cumsum([0, *(term.levels * term.width for term in terms)])
+        self.starts = model.starts
         self.size = int(self.starts[-1])
         self.fixed_size = int(self.starts[len(model.fixed)])
         self.pinned = np.flatnonzero(np.concatenate([term.pinned.ravel() for term in model.fixed]))
@@ -41,15 +39,18 @@ class Design:
         ]
         values: list[Floats] = []
         rows = []
+        value_rows = {id(None): -1}  # Columns often share one array of values.
         for index, term in enumerate(terms):
+            first_slot = np.searchsorted(self.slot_term, index)
             for column in term.columns:
-                slot = np.searchsorted(self.slot_term, index) + column.slot
-                value_row = -1 if column.values is None else len(values)
-                rows.append((slot, column.component, column.trait, value_row))
-                values += [] if column.values is None else [column.values]
-        slot, component, trait, value_rows = np.array(rows, np.int64).T.copy()
+                if column.values is not None and id(column.values) not in value_rows:
+                    value_rows[id(column.values)] = len(values)
+                    values.append(column.values)
+                place = (first_slot + column.slot, column.component, column.trait)
+                rows.append((*place, value_rows[id(column.values)]))
+        slot, component, trait, value_row = np.array(rows, np.int64).T.copy()
         stacked = np.array(values).reshape(-1, self.shape[0])
-        self.columns = Columns(np.array(first), slot, component, trait, value_rows, stacked)
+        self.columns = Columns(np.array(first), slot, component, trait, value_row, stacked)
 
     def block(self, vector: Floats, term: int) -> Floats2:
         """A view of one term's part of a vector, by level and component."""

@@ -58,15 +58,31 @@ def analyse_equations(model: Model, design: Design) -> Analysis:
         (np.ones(report.nnz, bool), node_of[report.indices], report.indptr),
         shape=(report.shape[0], len(sizes)),
     )
-    cliques = sp.vstack([by_record, by_report], format="csr")
+    groups = node_of[model.group_equations]
+    by_base = sp.csr_array(
+        (np.ones(len(groups), bool), groups, [0, len(groups)]), shape=(1, len(sizes))
+    )
+    cliques = sp.vstack([by_record, by_report, by_base], format="csr")
     priors = [sp.csr_array((level_starts[len(model.fixed)],) * 2, dtype=bool)]
     priors += [term.relationship.precision.astype(bool) for term in model.random]
     return analyse(cliques.T.tocsr() @ cliques + sp.block_diag(priors, format="csr"), sizes)
 
 
 class DirectEquations:
-    def __init__(self, model: Model, design: Design, analysis: Analysis) -> None:
-        self._design = design
+    """With `random_only`, every fixed effect is held at zero, as the full likelihood needs."""
+
+    def __init__(
+        self, model: Model, design: Design, analysis: Analysis, random_only: bool = False
+    ) -> None:
+        self._design, self._pinned, self._base = design, design.pinned, model.group_base
+        self._groups = groups = model.group_equations
+        if random_only:
+            self._pinned, self._base = np.append(np.arange(design.fixed_size), groups), None
+        # The constraint on the groups is a penalty. Any weight gives the same solution, and this
+        # one keeps its pivots well above rounding.
+        self._base_weight = float(design.shape[0])
+        self._group_pairs = np.tril_indices(len(groups))
+        self._group_places = analysis.locate(*(groups[side] for side in self._group_pairs))
         self.factor = Factor(analysis)
         first = design.columns.first.astype(np.int64)
         places = [
@@ -81,10 +97,7 @@ class DirectEquations:
             np.cumsum([0, *widths]),
         )
 
-        places, values = (
-            [self.factor.diagonal_places[design.pinned]],
-            [np.full(len(design.pinned), PIN)],
-        )
+        places, values = [np.zeros(0, np.int64)], [np.zeros(0)]
         for index, term in enumerate(model.random, len(model.fixed)):
             lower = sp.tril(term.relationship.precision)
             rows, columns = (
@@ -99,9 +112,29 @@ class DirectEquations:
         values = self.factor.values
         values.fill(0.0)
         values[self._prior_places] = self._prior_values
-        self._exchange(system, assemble=True)
+        values[self.factor.diagonal_places[self._pinned]] = PIN
+        self._exchange(system, system.model.residual.pattern, assemble=True)
+        constraints = 0
+        if self._base:
+            rows = np.array(
+                [system.loaded(row)[self._groups] for row in self._base.measure.toarray()]
+            )
+            rows = rows.reshape(-1, len(self._groups))
+            values[self._group_places] += self._base_weight * (rows.T @ rows)[self._group_pairs]
+            constraints = len(rows)
         self.factor.factorise()
-        return 2 * float(np.log(np.delete(self.factor.diagonal, self._design.pinned)).sum())
+        pivots = np.delete(self.factor.diagonal, self._pinned)
+        return 2 * float(np.log(pivots).sum()) - constraints * np.log(self._base_weight)
+
+    @property
+    def excess(self) -> Floats2:
+        """E, by equation: the inverse holds the effects' error covariances plus EE'.
+
+        That is the price of setting the base by a penalty, and it is nothing without groups.
+        """
+        if not self._base:
+            return np.zeros((self._design.size, 0))
+        return self._base.null / np.sqrt(self._base_weight)
 
     def traces(self, system: System) -> tuple[Floats3, Floats2]:
         """After inversion, with B a record's rows of WΛ and P its residual precision:
@@ -109,7 +142,13 @@ class DirectEquations:
         the sum of B C⁻¹ B' for each pattern, and half the derivative of log|C| with respect to
         the row of Λ that each column of the design uses.
         """
-        return self._exchange(system, assemble=False)
+        return self._exchange(system, system.model.residual.pattern, assemble=False)
+
+    def leverages(self, system: System) -> Floats3:
+        """After inversion, B C⁻¹ B' for each record."""
+        return self._exchange(
+            system, np.arange(self._design.shape[0], dtype=np.uint32), assemble=False
+        )[0]
 
     def error_covariances(self, term: int) -> Floats3:
         """After inversion, the diagonal block of C⁻¹ for each level of a term."""
@@ -131,21 +170,25 @@ class DirectEquations:
         this, that = combinations.indptr[row] + np.divmod(within, lengths[row])
         covariances = self.factor.entries(combinations.indices[this], combinations.indices[that])
         weights = combinations.data[this] * combinations.data[that]
-        return np.bincount(row, weights * covariances, len(lengths))
+        excess = combinations @ self.excess[: combinations.shape[1]]
+        return np.bincount(row, weights * covariances, len(lengths)) - np.sum(excess**2, axis=1)
 
-    def _exchange(self, system: System, assemble: bool) -> tuple[Floats3, Floats2]:
+    def _exchange(self, system: System, bins: Indices, assemble: bool) -> tuple[Floats3, Floats2]:
         design = self._design
         columns = design.columns
         loadings = np.zeros((len(columns.slot), max(term.width for term in design.terms)))
         for row, slot, component in zip(loadings, columns.slot, columns.component, strict=True):
             loading = system.loadings[design.slot_term[slot]][component]
             row[: len(loading)] = loading
-        by_pattern, by_column = np.zeros(system.precisions.shape), np.zeros(loadings.shape)
+        by_bin, by_column = (
+            np.zeros((bins.max() + 1, *system.precisions.shape[1:])),
+            np.zeros(loadings.shape),
+        )
         _exchange(
             columns, self._records, loadings, system.precisions, system.model.residual.pattern,
-            self.factor.values, assemble, by_pattern, by_column,
+            self.factor.values, assemble, bins, by_bin, by_column,
         )  # fmt: skip
-        return by_pattern, by_column
+        return by_bin, by_column
 
 
 @helper
@@ -168,7 +211,8 @@ def _exchange(
     pattern: Indices,
     values: Floats,
     assemble: bool,
-    by_pattern: Floats3,
+    bins: Indices,
+    by_bin: Floats3,
     by_column: Floats2,
 ) -> None:
     """Add each record's B'PB to `values`, or read its part of C⁻¹ from there for the traces."""
@@ -222,7 +266,7 @@ def _exchange(
                 total = 0.0
                 for k in range(size):
                     total += spread[i, k] * design[j, k]
-                by_pattern[pattern[record], i, j] += total
+                by_bin[bins[record], i, j] += total
         for column in range(len(columns.slot)):
             slot, row = columns.slot[column], columns.value_row[column]
             value = 1.0 if row < 0 else columns.values[row, record]

@@ -1,6 +1,6 @@
 """The equations solved by conjugate gradients, iterating on the data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
@@ -9,6 +9,7 @@ from genevalcli.compiled import Floats, Floats3
 from genevalcli.equations.design import multiply_blocks
 from genevalcli.equations.system import System
 from genevalcli.linalg.conjugate_gradients import Solution, conjugate_gradients
+from genevalcli.model.form import Column, RandomTerm, Term
 
 # The largest error allowed in any breeding value, in genetic SDs.
 ERROR_BOUND = 1e-4
@@ -34,7 +35,7 @@ def solve_iteratively(
             multiply_blocks(inverse, levels, design.block(vector, term), design.block(result, term))
         return result
 
-    widest = max((term.relationship.variances.max() for term in model.random), default=1.0)
+    widest = max(map(_largest_variance, model.random), default=1.0)
     return conjugate_gradients(
         system.multiply,
         precondition,
@@ -45,13 +46,29 @@ def solve_iteratively(
     )
 
 
+def _largest_variance(term: RandomTerm) -> float:
+    mapping = term.mapping
+    variances = term.relationship.variances if mapping is None else np.sum(mapping**2, axis=1)
+    return max(float(variances.max()), 1.0)
+
+
+def _meeting_columns(term: Term) -> Iterator[tuple[Column, Column]]:
+    """The pairs of columns that can name one level on one record."""
+    by_slot: list[list[Column]] = [[] for _ in term.slots]
+    for column in term.columns:
+        by_slot[column.slot].append(column)
+    apart = isinstance(term, RandomTerm) and term.mapping is not None
+    for columns in by_slot if apart else [term.columns]:
+        yield from product(columns, repeat=2)
+
+
 def _blocks(system: System) -> list[Floats3]:
     """The diagonal blocks of C, one for each level."""
     model = system.model
     blocks = []
     for term, loading in zip(model.terms, system.loadings, strict=True):
         block = np.zeros((term.levels, term.width, term.width))
-        for this, that in product(term.columns, repeat=2):
+        for this, that in _meeting_columns(term):
             weights = system.precisions[:, this.trait, that.trait][model.residual.pattern]
             for values in (this.values, that.values):
                 weights = weights if values is None else weights * values

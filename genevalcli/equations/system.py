@@ -39,6 +39,10 @@ class System:
         """u = Λw."""
         return self._transform(solution.copy(), transposed=False)
 
+    def loaded(self, sums: Floats) -> Floats:
+        """Λ' times sums that are given by equation."""
+        return self._transform(sums.copy(), transposed=True)
+
     def weigh(self, by_record: Floats2) -> Floats2:
         """R⁻¹ times values that are given by record and trait."""
         weighed = np.empty(by_record.shape)

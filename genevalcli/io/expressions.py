@@ -54,7 +54,7 @@ class Expression:
     """A parsed expression. `key` is the setting that it came from."""
 
     def __init__(self, text: str, key: Key) -> None:
-        self._text, self._key = text, key
+        self.text, self.key = text, key
         self._names: dict[str, str] = {}
         if len(text) > MAX_LENGTH:
             raise self._fault(f"it is longer than {MAX_LENGTH:,} characters.")
@@ -89,7 +89,7 @@ class Expression:
         return stand_in
 
     def _fault(self, reason: str) -> SettingError:
-        return SettingError(self._key, f"cannot use `{self._text[:80]}`: {reason}")
+        return SettingError(self.key, f"cannot use `{self.text[:80]}`: {reason}")
 
     def _check(self, node: ast.AST, depth: int) -> None:
         if depth > MAX_DEPTH:

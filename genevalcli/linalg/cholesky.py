@@ -76,10 +76,11 @@ class Factor:
         _substitute(self.analysis.supernodes, self.values, permuted, self._room(permuted), True)
         return permuted
 
-    def solve(self, right_side: Floats) -> Floats:
-        permuted = self.forward(right_side[:, None])
+    def solve(self, right_sides: np.ndarray) -> np.ndarray:
+        """For a vector, or for each column of a matrix."""
+        permuted = self.forward(right_sides.reshape(len(right_sides), -1))
         _substitute(self.analysis.supernodes, self.values, permuted, self._room(permuted), False)
-        return permuted.ravel()[self.analysis.position]
+        return permuted.reshape(right_sides.shape)[self.analysis.position]
 
     def invert(self) -> None:
         """Replace L by the entries of the matrix's inverse that lie in the pattern of L."""

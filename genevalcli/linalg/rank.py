@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import Flags, Floats
+from genevalcli.compiled import Flags
 from genevalcli.linalg.cholesky import PIN, Factor
 from genevalcli.linalg.symbolic import analyse
 
@@ -37,6 +37,17 @@ class LeastSquares:
         self._factor.factorise(DEPENDENT)
         self.dependent: Flags = self._factor.diagonal > np.sqrt(PIN) / 2
 
-    def residuals(self, response: Floats) -> Floats:
-        solution = self._factor.solve(self._scale * (self._design.T @ response))
-        return response - self._design @ (self._scale * solution)
+    @property
+    def log_determinant(self) -> float:
+        """Of X'X, over the independent columns."""
+        return 2 * float(
+            np.log(self._factor.diagonal[~self.dependent] / self._scale[~self.dependent]).sum()
+        )
+
+    def solve(self, responses: np.ndarray) -> np.ndarray:
+        """The coefficients for a vector, or for each column of a matrix."""
+        scale = sp.diags_array(self._scale * ~self.dependent)
+        return scale @ self._factor.solve(scale @ (self._design.T @ responses))
+
+    def residuals(self, responses: np.ndarray) -> np.ndarray:
+        return responses - self._design @ self.solve(responses)

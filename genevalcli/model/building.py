@@ -1,159 +1,146 @@
-"""Read a config's tables and put the model together."""
+"""Put the model together from a config and its records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from genevalcli.compiled import Flags2, Floats, Floats2, Longs
+from genevalcli.compiled import Floats, Floats2, Longs
 from genevalcli.config.schema import Config
-from genevalcli.errors import InputError, SettingError
-from genevalcli.io.table import Table
-from genevalcli.model.covariances import build_covariance, given_matrix, phenotypic_correlations
-from genevalcli.model.fixed import TraitDesign, fixed_effects, trait_designs
-from genevalcli.model.form import (
-    RANDOM_FLOOR,
-    RESIDUAL_FLOOR,
-    Column,
-    Covariance,
-    Model,
-    RandomTerm,
-    Residual,
+from genevalcli.errors import InputError, SettingError, counted
+from genevalcli.model.covariances import (
+    CovariancePlan,
+    EarlierVariances,
+    build_covariance,
+    given_matrix,
+    phenotypic_correlations,
 )
-from genevalcli.model.random import EffectMeaning, informed_pairs, levels_and_relationship, meanings
-from genevalcli.model.records import Note, Records, TermUse, read_records
-from genevalcli.model.uses import term_uses
-from genevalcli.pedigree.building import Pedigree, build_pedigree
-from genevalcli.pedigree.reading import read_pedigree
+from genevalcli.model.fixed import FixedEffects, fixed_effects
+from genevalcli.model.fixed_design import TraitDesign, trait_designs
+from genevalcli.model.fixed_settings import fixed_settings
+from genevalcli.model.form import Model, Term
+from genevalcli.model.groups import group_base
+from genevalcli.model.random import RandomEffectOf, random_effect
+from genevalcli.model.records import Records
+from genevalcli.model.residual import KEY, ResidualOf, residual_of
+from genevalcli.pedigree.base import late_unknown_parents
+from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
 
 # The share of the phenotypic variance that the random effects start with, together.
 START_SHARE = 0.3
-RESIDUAL_KEY = ("model", "residual")
 
-
-@dataclass(frozen=True)
-class Inputs:
-    records: Records
-    fixed: list[TermUse]
-    random: list[TermUse]
-    pedigree: Pedigree | None
-    animals: dict[str, Longs]  # by column: each record's place in the pedigree
-    checksums: dict[str, str]
+_Term = TypeVar("_Term", bound=Term)
 
 
 @dataclass(frozen=True)
 class Description:
-    """What the results need beside the numbers: names, labels and counts."""
+    """What the results need beside the model: names, labels, units and counts."""
 
-    traits: list[str]
-    fixed_labels: pa.Table
-    effects: list[EffectMeaning]
-    pedigree: Pedigree | None
-    notes: list[Note]
-    rows_read: int
+    records: Records
+    inheritance: Inheritance | None
+    fixed: FixedEffects
+    effects: list[RandomEffectOf]
+    residual: ResidualOf
+    means: Floats
+    scales: Floats
+    group_log_determinant: float  # what fixed groups add to log|X'X|
     checksums: dict[str, str]
     warnings: list[str]
 
-
-def read_inputs(config: Config, folder: Path) -> Inputs:
-    fixed, random = term_uses(config)
-    records = read_records(config, fixed + random, folder)
-    tables: list[Table] = [records.table]
-    pedigree = None
-    animals: dict[str, Longs] = {}
-    if config.pedigree:
-        tables.append(read_pedigree(config.pedigree, folder))
-        columns = [
-            use.columns[0]
-            for use, settings in zip(random, config.model.random.values(), strict=True)
-            if settings.relationship == "pedigree"
-        ]
-        pedigree, animals = build_pedigree(
-            tables[-1], config.pedigree, records.table, list(dict.fromkeys(columns))
-        )
-    checksums = {table.name: table.checksum for table in tables if table.checksum}
-    return Inputs(records, fixed, random, pedigree, animals, checksums)
+    @property
+    def traits(self) -> list[str]:
+        return self.records.traits.names
 
 
-def build_model(config: Config, inputs: Inputs) -> tuple[Model, Description]:
-    records, settings = inputs.records, config.model
-    traits = [trait.name for trait in settings.traits]
-    observed = records.observed
+def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, Description]:
+    traits, observed = records.traits.names, records.observed
+    inheritance, warnings = None, []
+    if config.pedigree and records.pedigree:
+        inheritance = inheritance_of(records.pedigree, config.pedigree)
+        warnings += late_unknown_parents(records.pedigree, config.pedigree)
+    designs = trait_designs(observed, *fixed_settings(config, records))
+    effects = [
+        random_effect(config, name, records, inheritance, folder) for name in config.model.random
+    ]
+    residual = residual_of(config, records)
+    source = config.model.variances
+    earlier = EarlierVariances.read(source, folder) if source else None
+
+    def plans(scales: Floats, correlations: Floats2) -> list[CovariancePlan]:
+        random = [one.plan(scales, correlations, START_SHARE / len(effects)) for one in effects]
+        return random + residual.plans(scales, correlations * (1 - START_SHARE * bool(effects)))
+
+    unscaled = plans(np.ones(len(traits)), np.eye(len(traits)))
+    given = [given_matrix(plan, config.method, earlier) for plan in unscaled]
     means = np.nanmean(records.response, axis=0)
     centred = records.response - means
-    designs = trait_designs(records, inputs.fixed)
-    freedom = np.array([one.rows.sum() - (~one.least_squares.dependent).sum() for one in designs])
+    ranks = np.array([one.free.sum() for one in designs])
     if config.method == "blup":
-        scales, correlations = _given_scales(config, inputs.random), np.eye(len(traits))
+        scales, correlations = _given_scales(effects, unscaled, given, traits), np.eye(len(traits))
     else:
-        scales, correlations = _phenotypic_spread(records, centred, designs, freedom, traits)
-    fixed = fixed_effects(designs, traits, means, scales)
-
-    random, levels = [], []
-    for use, effect in zip(inputs.random, settings.random.values(), strict=True):
-        related = effect.relationship == "pedigree"
-        animals = inputs.animals[use.columns[0]] if related else None
-        level, relationship = levels_and_relationship(records, use, inputs.pedigree, animals)
-        covariance = build_covariance(
-            effect,
-            use.key,
-            config.method,
-            components=[traits[trait] for trait in use.traits],
-            scales=scales[use.traits],
-            guess=correlations[np.ix_(use.traits, use.traits)] * START_SHARE / len(inputs.random),
-            informed=informed_pairs(level, observed[:, use.traits], related),
-            floor=RANDOM_FLOOR,
+        scales, correlations = _phenotypic_spread(
+            records, centred, designs, observed.sum(axis=0) - ranks
         )
-        columns = [Column(0, component, trait) for component, trait in enumerate(use.traits)]
-        shape = (use.name, len(level.labels), len(columns), [level.of_record], columns)
-        random.append(RandomTerm(*shape, relationship, covariance))
-        levels.append(level)
+    covariances = [
+        build_covariance(plan, config.method, matrix)
+        for plan, matrix in zip(plans(scales, correlations), given, strict=True)
+    ]
 
-    guess = correlations * (1 - START_SHARE if random else 1)
+    fixed = fixed_effects(designs, traits, means, scales)
     model = Model(
         response=np.nan_to_num(centred / scales),
         fixed=fixed.terms,
-        random=random,
-        residual=_residual(config, observed, scales, guess),
+        random=[
+            one.term(covariance) for one, covariance in zip(effects, covariances, strict=False)
+        ],
+        residual=residual.form(covariances[len(effects) :]),
         fixed_report=fixed.report,
-        log_likelihood_shift=-float(freedom @ np.log(scales)) - fixed.log_determinant_shift / 2,
+        log_likelihood_shift=-float(observed.sum(axis=0) @ np.log(scales)),
+        restricted_shift=ranks @ np.log(scales)
+        - sum(one.log_determinant_shift for one in designs) / 2,
     )
+    group_log_determinant = 0.0
+    if len(model.group_equations):
+        model, group_log_determinant = _with_group_base(model, fixed, traits, scales, warnings)
+    if residual.weights is not None:
+        model = _weighted(model, np.sqrt(residual.weights))
+
+    checksums = records.checksums | {
+        name: one for effect in effects for name, one in effect.levels.checksums.items()
+    }
+    if earlier and earlier.table.checksum:
+        checksums[earlier.table.name] = earlier.table.checksum
     description = Description(
-        traits=traits,
-        fixed_labels=fixed.labels,
-        effects=meanings(settings.random, inputs.random, levels, observed),
-        pedigree=inputs.pedigree,
-        notes=records.notes,
-        rows_read=records.rows_read,
-        checksums=inputs.checksums,
-        warnings=fixed.warnings,
-    )
+        records, inheritance, fixed, effects, residual, means, scales, group_log_determinant,
+        checksums, warnings + fixed.warnings,
+    )  # fmt: skip
     return model, description
 
 
-def _given_scales(config: Config, random: list[TermUse]) -> Floats:
-    """Each trait's phenotypic SD by the given variances."""
-    traits = [trait.name for trait in config.model.traits]
-    totals = np.zeros(len(traits))
-    parts = [(use.key, use.traits) for use in random] + [(RESIDUAL_KEY, list(range(len(traits))))]
-    settings = [*config.model.random.values(), config.model.residual]
-    for (key, indices), one in zip(parts, settings, strict=True):
-        matrix = given_matrix(one, [traits[index] for index in indices], key, "blup")
-        totals[indices] += np.diag(np.asarray(matrix))
+def _given_scales(
+    effects: list[RandomEffectOf],
+    plans: list[CovariancePlan],
+    given: list[Floats2 | None],
+    traits: list[str],
+) -> Floats:
+    """Roughly each trait's phenotypic SD, by the given variances."""
+    variances = [
+        np.diag(plan.internal(np.asarray(one))) for plan, one in zip(plans, given, strict=True)
+    ]
+    totals = np.max(variances[len(effects) :], axis=0)
+    for effect, own in zip(effects, variances, strict=False):
+        for part in effect.parts:
+            totals[part.trait] += own[part.components].sum()
     if not totals.all():
         raise SettingError(
-            RESIDUAL_KEY, f"every variance of '{traits[totals.argmin()]}' is 0. Give real ones."
+            KEY, f"every variance of '{traits[totals.argmin()]}' is 0. Give real ones."
         )
     return np.sqrt(totals)
 
 
 def _phenotypic_spread(
-    records: Records,
-    centred: Floats2,
-    designs: list[TraitDesign],
-    freedom: Longs,
-    traits: list[str],
+    records: Records, centred: Floats2, designs: list[TraitDesign], freedom: Longs
 ) -> tuple[Floats, Floats2]:
     """The SDs and correlations that are left after the fixed effects."""
     residuals = np.full(centred.shape, np.nan)
@@ -163,7 +150,7 @@ def _phenotypic_spread(
     noise = 1e-7 * np.nanmax(np.abs(centred), axis=0) + 1e-14 * np.nanmax(
         np.abs(records.response), axis=0
     )
-    for trait, name in enumerate(traits):
+    for trait, name in enumerate(records.traits.names):
         if freedom[trait] < 1 or scales[trait] <= noise[trait]:
             cause = (
                 "have an equation for every record" if freedom[trait] < 1 else "leave it constant"
@@ -175,19 +162,42 @@ def _phenotypic_spread(
     return scales, phenotypic_correlations(residuals)
 
 
-def _residual(config: Config, observed: Flags2, scales: Floats, guess: Floats2) -> Residual:
-    keys = observed @ (1 << np.arange(observed.shape[1]))
-    distinct = np.sort(pa.array(keys).unique().to_numpy())
-    patterns = (distinct[:, None] >> np.arange(observed.shape[1]) & 1).astype(bool)
-    covariance: Covariance = build_covariance(
-        config.model.residual,
-        RESIDUAL_KEY,
-        config.method,
-        components=[trait.name for trait in config.model.traits],
-        scales=scales,
-        guess=guess,
-        informed=patterns.T @ patterns,
-        floor=RESIDUAL_FLOOR,
+def _with_group_base(
+    model: Model, fixed: FixedEffects, traits: list[str], scales: Floats, warnings: list[str]
+) -> tuple[Model, float]:
+    base, by_trait = group_base(model, fixed, scales)
+    warnings += [
+        f"For {trait}, the records cannot estimate {counted(one.unestimable, 'difference')} "
+        "between groups, which have no recorded descendants or are confounded with fixed effects. "
+        "They were taken to be 0. Merge groups with `breaks`, or use `random: true`."
+        for trait, one in zip(traits, by_trait, strict=True)
+        if one.unestimable
+    ]
+    shift = model.restricted_shift + sum(one.shift for one in by_trait)
+    log_determinant = float(sum(one.log_determinant for one in by_trait))
+    return replace(model, group_base=base, restricted_shift=shift), log_determinant
+
+
+def _weighted(model: Model, roots: Floats2) -> Model:
+    """Scale each observation and its row of the design, so that its weight becomes 1."""
+    by_trait = roots.T.copy()
+
+    def scaled(term: _Term) -> _Term:
+        columns = [
+            replace(
+                one,
+                values=by_trait[one.trait]
+                if one.values is None
+                else one.values * by_trait[one.trait],
+            )
+            for one in term.columns
+        ]
+        return replace(term, columns=columns)
+
+    # The weights have a geometric mean of 1, so the likelihood's Jacobian is 1 too.
+    return replace(
+        model,
+        response=model.response * roots,
+        fixed=list(map(scaled, model.fixed)),
+        random=list(map(scaled, model.random)),
     )
-    pattern = np.searchsorted(distinct, keys).astype(np.uint32)
-    return Residual([covariance], pattern, patterns, np.zeros(len(patterns), np.int64))

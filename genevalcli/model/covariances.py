@@ -1,16 +1,82 @@
-"""Covariance matrices from their settings: given values, starting values and priors."""
+"""Covariance matrices from their settings: given values, structures, starts and priors."""
+
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from genevalcli.compiled import Flags2, Floats, Floats2
+from genevalcli.compiled import Flags2, Floats2
+from genevalcli.config.matrices import ROUNDING, checked_matrix
 from genevalcli.config.schema import Variance
-from genevalcli.errors import Key, SettingError, counted
-from genevalcli.model.form import Covariance, InverseWishart
+from genevalcli.config.sources import TableSource
+from genevalcli.errors import InputError, Key, SettingError, suggestion
+from genevalcli.io.table import Table, match_name
+from genevalcli.model.form import Covariance, InverseWishart, connected
 
 # The default prior's sums of squares, as a share of the phenotypic variance.
 PRIOR_SHARE = 0.05
-# Rounding that a matrix copied from a boundary fit may carry, on the scale of correlations.
-ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class CovariancePlan:
+    key: Key
+    name: str
+    settings: Variance
+    given: list[list[float]] | None
+    components: list[str]
+    basis: Floats2
+    guess: Floats2  # in internal units
+    informed: Flags2
+    floor: float
+    diagonal: bool
+    rank: int | None = None
+
+    def internal(self, matrix: Floats2) -> Floats2:
+        result = solve_triangular(self.basis, solve_triangular(self.basis, matrix).T)
+        return (result + result.T) / 2
+
+
+@dataclass(frozen=True)
+class EarlierVariances:
+    """The variance_components.csv of another run."""
+
+    table: Table
+    values: dict[tuple[str, ...], float]
+
+    @classmethod
+    def read(cls, source: TableSource, folder: Path) -> "EarlierVariances":
+        names = ("effect", "trait1", "trait2", "estimate")
+        table = source.read(folder, "variances", names)
+        labels = zip(*(table.text(name).to_pylist() for name in names[:3]), strict=True)
+        values = dict(zip(labels, table.numbers(names[3]), strict=True))
+        return cls(table, {(effect, b, a): one for (effect, a, b), one in values.items()} | values)
+
+    def matrix(self, plan: CovariancePlan, required: bool) -> Floats2 | None:
+        effects = {effect for effect, *_ in self.values}
+        effect = match_name(plan.name, effects) or match_name(plan.name.partition("[")[0], effects)
+        matrix = np.array(
+            [
+                [self.values.get((effect or "", a, b), np.nan) for b in plan.components]
+                for a in plan.components
+            ]
+        )
+        lacking = np.argwhere(np.isnan(matrix) & plan.informed)
+        if len(lacking) and required:
+            first, second = (plan.components[at] for at in lacking[0])
+            raise InputError(
+                f"{self.table.name} has no estimate for '{plan.name}' of {first} with {second}. "
+                "Use the same names as in that run, or give `variance:` in the config."
+            )
+        if len(lacking):
+            return None
+        # Pairs that no record bears on are written as 0, which need not fit with the others.
+        matrix = np.where(np.isnan(matrix), plan.basis @ np.eye(len(matrix)) @ plan.basis.T, matrix)
+        if not plan.informed.all() and np.linalg.eigvalsh(plan.internal(matrix))[0] < -ROUNDING:
+            matrix = (
+                plan.basis @ _completed(plan.internal(matrix), ~plan.informed, 0.0) @ plan.basis.T
+            )
+        return checked_matrix(matrix.tolist(), plan.components, ("model", "variances"))
 
 
 def phenotypic_correlations(residuals: Floats2) -> Floats2:
@@ -28,93 +94,122 @@ def phenotypic_correlations(residuals: Floats2) -> Floats2:
     return (guess + lacking * np.eye(len(guess))) / (1 + lacking)
 
 
-def checked_matrix(rows: list[list[float]], components: list[str], key: Key) -> Floats2:
-    """A symmetric, positive semi-definite matrix, from a square or from a lower triangle."""
-    size, name = len(components), ".".join(map(str, key[1:]))
-    lengths = list(map(len, rows))
-    if lengths == list(range(1, size + 1)):
-        rows = [[rows[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
-    elif lengths != [size] * size:
-        wanted = "one number" if size == 1 else f"{size} rows of {size} numbers"
-        raise SettingError(
-            key,
-            f"`{name}` has {counted(sum(lengths), 'number')} in {counted(len(rows), 'row')}. Give "
-            f"{wanted}, for {', '.join(components)}.",
-        )
-    matrix = np.array(rows)
-    if np.abs(matrix).max() > 1e200:
-        raise SettingError(key, f"`{name}` is too large to compute with. Use other units.")
-    deviations = np.sqrt(np.abs(np.diag(matrix)))
-    units = np.outer(*2 * [np.where(deviations > 0, deviations, 1e-50)])
-    uneven = np.abs(matrix - matrix.T) > ROUNDING * units
-    if uneven.any():
-        i, j = np.argwhere(uneven)[0]
-        raise SettingError(
-            key,
-            f"`{name}` is not symmetric: {components[i]} with {components[j]} is both "
-            f"{matrix[i, j]:g} and {matrix[j, i]:g}. Make them equal.",
-        )
-    if np.linalg.eigvalsh(matrix / units)[0] < -ROUNDING:
-        raise SettingError(
-            key,
-            f"`{name}` is not a possible covariance matrix: its smallest eigenvalue is "
-            f"{np.linalg.eigvalsh(matrix)[0]:.4g}, and none may be negative. Correct it, or "
-            "estimate it with `method: reml`.",
-        )
-    return (matrix + matrix.T) / 2
-
-
 def given_matrix(
-    settings: Variance, components: list[str], key: Key, method: str
+    plan: CovariancePlan, method: str, earlier: EarlierVariances | None
 ) -> Floats2 | None:
-    if settings.variance is not None:
-        return checked_matrix(settings.variance, components, (*key, "variance"))
-    if method == "blup" or not settings.estimate:
+    """The matrix that the user gave, in the user's units."""
+    required = method == "blup" or not plan.settings.estimate
+    if plan.given is not None:
+        return checked_matrix(plan.given, plan.components, (*plan.key, "variance"))
+    if earlier:
+        return earlier.matrix(plan, required)
+    if required:
         reason = "`method: blup`" if method == "blup" else "`estimate: false`"
         raise SettingError(
-            key,
-            f"{reason} needs the variance of '{key[-1]}'. Add `variance:` under "
-            f"`{'.'.join(map(str, key))}`, or estimate it with `method: reml`.",
+            plan.key,
+            f"{reason} needs the variance of '{plan.name}'. Add `variance:` under "
+            f"`{'.'.join(map(str, plan.key))}`, or estimate it with `method: reml`.",
         )
     return None
 
 
-def build_covariance(
-    settings: Variance,
-    key: Key,
-    method: str,
-    *,
-    components: list[str],
-    scales: Floats,
-    guess: Floats2,
-    informed: Flags2,
-    floor: float,
-) -> Covariance:
-    estimated = method != "blup" and settings.estimate
-    units = np.outer(scales, scales)
-    given = given_matrix(settings, components, key, method)
-    start = guess * informed if given is None else given / units
-    if estimated:
-        # A start on the boundary, or far out of scale, would only slow the search.
-        values, vectors = np.linalg.eigh(start * informed)
-        start = (vectors * np.clip(values, 1e-3, 1e3)) @ vectors.T
-
-    prior = None
-    if settings.prior and not (method == "gibbs" and estimated):
+def build_covariance(plan: CovariancePlan, method: str, given: Floats2 | None) -> Covariance:
+    size = len(plan.components)
+    held, values = _held_entries(plan)
+    estimated = method != "blup" and plan.settings.estimate
+    rank = plan.rank if plan.rank and plan.rank < size else None
+    if plan.rank and plan.rank > size:
         raise SettingError(
-            (*key, "prior"),
-            "a prior is used only under `method: gibbs`, on a variance that is estimated. "
+            (*plan.key, "structure"), f"the rank can be at most {size}, the number of components."
+        )
+    start = plan.guess if given is None else plan.internal(given)
+    if not estimated:
+        too_full = rank and np.linalg.eigvalsh(start)[-rank - 1] > ROUNDING * np.trace(start)
+        if too_full or np.abs(start - values)[held].max(initial=0) > ROUNDING:
+            raise SettingError(
+                plan.key,
+                f"the variance given for '{plan.name}' does not have the `structure` or the held "
+                "values asked for. Make them agree, or remove one.",
+            )
+        free = np.zeros((size, size), bool)
+    else:
+        # Sets of components that no chain of records links stay independent.
+        unseen = ~np.diag(plan.informed)
+        free = ~held & connected(plan.informed) & ~unseen & ~unseen[:, None]
+        values = np.where(held, values, np.diag(unseen * np.diag(plan.guess)))
+        start = _feasible_start(plan, np.where(free, start * plan.informed, values), free)
+    prior = _prior(plan, method, estimated and not rank)
+    return Covariance(
+        plan.name, plan.components, plan.basis, start, free, plan.informed, plan.floor,
+        rank if estimated else None, prior,
+    )  # fmt: skip
+
+
+def _held_entries(plan: CovariancePlan) -> tuple[Flags2, Floats2]:
+    """The entries that `structure` and `hold` fix, and their values in internal units."""
+    size = len(plan.components)
+    held = ~np.eye(size, dtype=bool) & plan.diagonal
+    values = np.zeros((size, size))
+    for index, (*pair, value) in enumerate(plan.settings.hold):
+        names = [match_name(str(name), plan.components) for name in pair]
+        for name, found in zip(pair, names, strict=True):
+            if found is None:
+                advice = suggestion(str(name), plan.components)
+                raise SettingError(
+                    (*plan.key, "hold", index), f"'{plan.name}' has no component '{name}'. {advice}"
+                )
+        i, j = (plan.components.index(name or "") for name in names)
+        held[i, j] = held[j, i] = True
+        values[i, j] = values[j, i] = value
+    vanished = np.diag(held) & (np.diag(values) == 0)
+    return held | vanished | vanished[:, None], plan.internal(values)
+
+
+def _feasible_start(plan: CovariancePlan, start: Floats2, free: Flags2) -> Floats2:
+    """A start well inside the cone. One on its edge, or far out of scale, only slows the search."""
+    live = np.ix_(*2 * [np.diag(free) | (np.diag(start) != 0)])
+    if free[live].all():
+        values, vectors = np.linalg.eigh(start[live])
+        start[live] = (vectors * np.clip(values, 1e-3, 1e3)) @ vectors.T
+    outside = start.copy()
+    outside[live] = 0
+    for least in (1e-2, 1e-4, 1e-6):
+        candidate = _completed(start[live], free[live], least)
+        if np.linalg.eigvalsh(candidate).min(initial=1) > least / 3 and not outside.any():
+            start[live] = candidate
+            return start
+    raise SettingError(
+        (*plan.key, "hold"),
+        f"no positive definite matrix for '{plan.name}' has the values held. Correlations must "
+        "stay between -1 and 1; for a singular matrix use `structure: {rank: N}`.",
+    )
+
+
+def _completed(matrix: Floats2, free: Flags2, least: float) -> Floats2:
+    """Raise the eigenvalues towards `least` through the free entries: alternating projections."""
+    for _ in range(2000):
+        values, vectors = np.linalg.eigh(matrix)
+        if values.min(initial=1) > least / 2 - 1e-12:
+            break
+        matrix = np.where(free, (vectors * np.maximum(values, least)) @ vectors.T, matrix)
+    return matrix
+
+
+def _prior(plan: CovariancePlan, method: str, estimated: bool) -> InverseWishart | None:
+    settings, key, size = plan.settings.prior, (*plan.key, "prior"), len(plan.components)
+    if not settings:
+        default = InverseWishart(PRIOR_SHARE * np.eye(size), float(size), default=True)
+        return default if method == "gibbs" and estimated else None
+    if not estimated:
+        raise SettingError(
+            key,
+            "a prior is used only under `reml` or `gibbs`, on a variance that is estimated. "
             "Remove it.",
         )
-    if settings.prior:
-        scale = checked_matrix(settings.prior.scale, components, (*key, "prior", "scale")) / units
-        if np.linalg.eigvalsh(scale)[0] <= 0 or settings.prior.df <= len(components) - 1:
-            raise SettingError(
-                (*key, "prior"),
-                f"this prior is improper. Give a positive definite `scale`, and `df` above "
-                f"{len(components) - 1}.",
-            )
-        prior = InverseWishart(settings.prior.df * scale, settings.prior.df)
-    elif method == "gibbs" and estimated:
-        prior = InverseWishart(PRIOR_SHARE * np.eye(len(components)), float(len(components)))
-    return Covariance(str(key[-1]), components, scales, start, estimated, informed, floor, prior)
+    scale = plan.internal(checked_matrix(settings.scale, plan.components, (*key, "scale")))
+    if np.linalg.eigvalsh(scale)[0] <= 0 or settings.df <= size - 1:
+        raise SettingError(
+            key,
+            f"this prior is improper. Give a positive definite `scale`, and `df` above {size - 1}.",
+        )
+    return InverseWishart(settings.df * scale, settings.df)

@@ -2,7 +2,7 @@
 
 Each record is a vector of traits, y = Σ terms + e. A term has levels, and each level has a block
 of `width` components. Every number here is in internal units, in which each trait is centred and
-has a variance near 1; `Covariance.scales` and `FixedReport` lead back to the user's.
+has a variance near 1; `Covariance.basis` and `FixedReport` lead back to the user's.
 """
 
 from dataclasses import dataclass
@@ -17,12 +17,20 @@ from genevalcli.model.relationship import Relationship
 # The residual's is larger because it is inverted, where a random effect's only scales columns.
 RANDOM_FLOOR = 1e-10
 RESIDUAL_FLOOR = 1e-7
+# Fixed groups enter the equations divided by Λ, so an effect that has them needs more too.
+GROUPED_FLOOR = 1e-7
+
+
+def connected(links: Flags2) -> Flags2:
+    """The pairs that some chain of links joins."""
+    return np.linalg.matrix_power(links | np.eye(len(links), dtype=bool), len(links))
 
 
 @dataclass(frozen=True)
 class InverseWishart:
     sums_of_squares: Floats2
     df: float
+    default: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,15 +39,32 @@ class Covariance:
 
     effect: str
     components: list[str]
-    scales: Floats  # a component's unit, in the user's units
+    basis: Floats2  # upper triangular: the user's components are this times the internal ones
     start: Floats2  # the value itself, where it is not estimated
-    estimated: bool
+    free: Flags2  # the entries that are estimated
     informed: Flags2  # false for a pair of components that no record bears on
     floor: float
+    rank: int | None = None  # the highest rank allowed, if it is reduced
     prior: InverseWishart | None = None
 
+    @property
+    def estimated(self) -> bool:
+        return bool(self.free.any())
+
     def in_user_units(self, matrices: np.ndarray) -> np.ndarray:
-        return matrices * np.outer(self.scales, self.scales)
+        return self.basis @ matrices @ self.basis.T
+
+    def blocks(self) -> list[Longs]:
+        """The sets of components with something to estimate that are independent of the rest."""
+        block = connected(self.free | (self.start != 0)).argmax(axis=1)
+        members = (np.flatnonzero(block == one) for one in np.unique(block))
+        return [own for own in members if self.free[own].any()]
+
+    def prior_of(self, block: Longs) -> InverseWishart:
+        """The prior's margin for one block."""
+        assert self.prior
+        df = self.prior.df - (len(self.components) - len(block))
+        return InverseWishart(self.prior.sums_of_squares[np.ix_(block, block)], df)
 
     def root(self, matrix: Floats2) -> Floats2:
         """Λ with orthogonal columns and ΛΛ' = matrix, its eigenvalues raised to the floor."""
@@ -75,6 +100,13 @@ class FixedTerm(Term):
 class RandomTerm(Term):
     relationship: Relationship
     covariance: Covariance
+    outputs: Floats2  # what is reported of each level: these rows times its components
+    mapping: Floats2 | None = None  # if the reported levels are not the equations': u = Mw
+
+    def reported(self, effects: np.ndarray) -> np.ndarray:
+        """From effects by level and component, with any leading axes, to what users read."""
+        values = effects @ self.outputs.T if self.width > 1 else effects * self.outputs.T
+        return values if self.mapping is None else self.mapping @ values
 
 
 @dataclass(frozen=True)
@@ -96,13 +128,50 @@ class FixedReport:
 
 
 @dataclass(frozen=True)
+class GroupBase:
+    """With fixed groups the equations are singular, and this picks one solution.
+
+    Adding a column of `null` to the effects changes no fitted value. The solution reported has
+    `measure @ effects = 0`, and `measure @ null` is the identity.
+    """
+
+    null: Floats2
+    measure: sp.csr_array
+
+    def rebased(self, effects: np.ndarray) -> np.ndarray:
+        """For a vector of effects, or for each column of a matrix."""
+        return effects - self.null @ (self.measure @ effects)
+
+
+@dataclass(frozen=True)
 class Model:
     response: Floats2  # records by traits, 0 where missing
     fixed: list[FixedTerm]
     random: list[RandomTerm]
     residual: Residual
     fixed_report: FixedReport
-    log_likelihood_shift: float  # from internal units to the user's
+    # From internal units to the user's: for the full log-likelihood, and more for the restricted.
+    log_likelihood_shift: float
+    restricted_shift: float
+    group_base: GroupBase | None = None
+
+    @property
+    def starts(self) -> Longs:
+        """Equations run term by term, then level by level, then component by component."""
+        return np.cumsum([0, *(term.levels * term.width for term in self.terms)])
+
+    @property
+    def group_equations(self) -> Longs:
+        starts = self.starts[len(self.fixed) :]
+        counts = [term.relationship.groups * term.width for term in self.random]
+        spans = [start + np.arange(count) for start, count in zip(starts, counts, strict=False)]
+        return np.concatenate([np.zeros(0, np.int64), *spans])
+
+    @property
+    def sample_sizes(self) -> list[int]:
+        """For each covariance matrix, the number of independent vectors that have it."""
+        by_class = np.bincount(self.residual.covariance_of[self.residual.pattern])
+        return [term.levels - term.relationship.groups for term in self.random] + by_class.tolist()
 
     @property
     def terms(self) -> list[Term]:
@@ -119,4 +188,8 @@ class Model:
 
     @property
     def rank(self) -> int:
-        return sum(int((~term.pinned).sum()) for term in self.fixed)
+        """Of the fixed effects, with any fixed groups."""
+        groups = len(self.group_equations) - (
+            self.group_base.null.shape[1] if self.group_base else 0
+        )
+        return groups + sum(int((~term.pinned).sum()) for term in self.fixed)

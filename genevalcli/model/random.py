@@ -1,101 +1,294 @@
-"""Random effects: their levels, their relationships, and what they mean to a breeder."""
+"""Random effects: their components, their terms, and what they mean to a breeder."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+from scipy.linalg import block_diag
 
-from genevalcli.compiled import Flags2, Longs
-from genevalcli.config.schema import RandomEffect
-from genevalcli.model.levels import Levels, class_levels, with_own_levels
-from genevalcli.model.records import Records, TermUse
-from genevalcli.model.relationship import Relationship
-from genevalcli.pedigree.ancestry import inverse_root, mendelian_variances
-from genevalcli.pedigree.building import Pedigree
+from genevalcli.compiled import Flags2, Floats, Floats2
+from genevalcli.config.schema import Config, Curve, OwnRelationship, RandomEffect, ReducedRank
+from genevalcli.errors import InputError, Key, SettingError
+from genevalcli.model.covariances import CovariancePlan
+from genevalcli.model.curves import Basis
+from genevalcli.model.form import GROUPED_FLOOR, RANDOM_FLOOR, Column, Covariance, RandomTerm
+from genevalcli.model.levels import as_slot
+from genevalcli.model.needs import effect_columns, individual_column, unknown_codes
+from genevalcli.model.random_levels import (
+    RandomLevels,
+    Slots,
+    dominance_levels,
+    independent_levels,
+    pedigree_levels,
+    supplied_levels,
+)
+from genevalcli.model.records import Records
+from genevalcli.pedigree.inheritance import Inheritance
 from genevalcli.pedigree.reading import role_of
+
+MAX_COMPONENTS = 120
+MAX_SUMMED = 100_000
 
 
 @dataclass(frozen=True)
-class EffectMeaning:
-    """What the results need to know about a random effect."""
+class Part:
+    """A trait's direct or maternal effect: one component, or the coefficients of its curve."""
 
     name: str
-    labels: pa.Array
-    traits: list[int]
-    on_pedigree: bool
+    trait: int
+    maternal: bool
+    components: slice
+
+
+@dataclass(frozen=True)
+class RandomEffectOf:
+    """One random effect on the records, before its variances are known."""
+
+    name: str
+    key: Key
+    settings: RandomEffect
+    parts: list[Part]
+    levels: RandomLevels
+    weights: list[float]  # of the direct slots; a maternal slot follows them
+    curve: Basis | None
+    times: Floats | None  # the curve's column
+    moments: Floats2  # the mean product of the curve's functions over the records
+    standard: Floats2  # upper triangular: the functions times this are fit to compute with
     role: str | None  # `animal` or `sire` if the effect has a heritability
     individual: bool  # whether its levels are the recorded individuals
-    repeated: bool  # whether any level has several records of one trait
-    in_phenotypic_variance: bool
+    records_per_level: np.ndarray  # by level and part
 
+    @property
+    def genetic(self) -> bool:
+        """Whether its solutions are breeding values."""
+        return self.settings.relationship not in ("none", "dominance")
 
-def levels_and_relationship(
-    records: Records, use: TermUse, pedigree: Pedigree | None, animals: Longs | None
-) -> tuple[Levels, Relationship]:
-    """`animals` gives each record's place in the pedigree, if the effect uses one."""
-    if pedigree is None or animals is None:
-        levels = class_levels(records, use)
-        return levels, Relationship.independent(len(levels.labels))
-
-    levels = with_own_levels(records, use, animals, pedigree.ids)
-    # A record that names no animal belongs to a founder of its own.
-    founders = (0, len(levels.labels) - len(pedigree))
-    sire, dam = (np.pad(one, founders, constant_values=-1) for one in (pedigree.sire, pedigree.dam))
-    inbreeding = np.pad(pedigree.inbreeding, founders)
-    mendelian = mendelian_variances(sire, dam, inbreeding)
-    root = inverse_root(sire, dam, mendelian)
-    return levels, Relationship(root, float(np.log(mendelian).sum()), 1 + inbreeding)
-
-
-def informed_pairs(levels: Levels, observed: Flags2, related: bool) -> Flags2:
-    """The pairs of traits whose covariance the records bear on: those that share a level."""
-    if related:
-        return np.ones((observed.shape[1],) * 2, bool)
-    seen = 1.0 * (_records_per_level(levels, observed) > 0)
-    return seen.T @ seen > 0
-
-
-def meanings(
-    settings: dict[str, RandomEffect], uses: list[TermUse], levels: list[Levels], observed: Flags2
-) -> list[EffectMeaning]:
-    roles = [role_of(use.columns[0]) if len(use.columns) == 1 else None for use in uses]
-    related = [one.relationship == "pedigree" for one in settings.values()]
-    animal_columns = {
-        use.columns[0]
-        for use, one, role, on_pedigree in zip(uses, settings.values(), roles, related, strict=True)
-        if one.role == "animal" or (on_pedigree and role in ("animal", None) and not one.role)
-    }
-    found: list[EffectMeaning] = []
-    for use, one, level, role, on_pedigree in zip(
-        uses, settings.values(), levels, roles, related, strict=True
-    ):
-        heritable: str | None
-        if one.role:
-            heritable = one.role
-        elif role == "sire" and not animal_columns:
-            heritable = "sire"
-        else:
-            heritable = "animal" if on_pedigree and use.columns[0] in animal_columns else None
-        individual = len(use.columns) == 1 and (
-            role == "animal" or use.columns[0] in animal_columns or use.name.lower() == "pe"
+    @cached_property
+    def most_records(self) -> dict[str, int]:
+        """By part: the most records that any level has."""
+        return dict(
+            zip((part.name for part in self.parts), self.records_per_level.max(axis=0), strict=True)
         )
-        found.append(
-            EffectMeaning(
-                name=use.name,
-                labels=level.labels,
-                traits=use.traits,
-                on_pedigree=on_pedigree,
-                role=heritable,
-                individual=individual,
-                repeated=bool(_records_per_level(level, observed[:, use.traits]).max() > 1),
-                in_phenotypic_variance=one.in_phenotypic_variance,
-            )
+
+    @property
+    def components(self) -> list[str]:
+        endings = [f"_L{order}" for order in range(len(self.curve))] if self.curve else [""]
+        return [part.name + ending for part in self.parts for ending in endings]
+
+    def summaries(self) -> dict[str, Floats]:
+        """The values at chosen times and the sums that were asked for, by the end of their name."""
+        settings, curve = self.settings.curve, self.curve
+        if not (settings and curve):
+            return {}
+        found = {f"_at_{time:.15g}": curve(np.array([time]))[0] for time in settings.at}
+        for name, (first, last) in settings.sums.items():
+            found[f"_{name}"] = curve(np.arange(first, last + 1e-9)).sum(axis=0)
+        return found
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.components + [
+            part.name + end for part in self.parts for end in self.summaries()
+        ]
+
+    def plan(self, scales: Floats, correlations: Floats2, share: float) -> CovariancePlan:
+        """`share` is the part of the phenotypic variance to start from."""
+        traits = [part.trait for part in self.parts]
+        maternal = np.array([part.maternal for part in self.parts])
+        size = np.where(maternal, 1.0, np.linalg.norm(self.weights))
+        order = len(self.standard)
+        # A curve starts with most of its variance in its height, unless its functions are knots.
+        spread = (
+            np.eye(order) / order
+            if np.allclose(self.standard, np.diag(np.diag(self.standard)))
+            else np.diag(0.7 * 0.3 ** np.arange(order))
         )
-    return found
+        guess = share * correlations[np.ix_(traits, traits)] * np.equal.outer(maternal, maternal)
+        seen = 1.0 * (self.records_per_level > 0)
+        related = self.settings.relationship != "none" or len(self.weights) > 1
+        informed: Flags2 = (seen.T @ seen > 0) | related
+        structure = self.settings.structure
+        return CovariancePlan(
+            key=self.key,
+            name=self.name,
+            settings=self.settings,
+            given=self.settings.variance,
+            components=self.components,
+            basis=np.kron(np.diag(scales[traits] / size), self.standard),
+            guess=np.kron(guess, spread if order > 1 else [[1.0]]),
+            informed=np.kron(informed, np.ones((order, order), bool)),
+            floor=GROUPED_FLOOR if self.levels.relationship.groups else RANDOM_FLOOR,
+            diagonal=structure == "diagonal",
+            rank=structure.rank if isinstance(structure, ReducedRank) else None,
+        )
+
+    def term(self, covariance: Covariance) -> RandomTerm:
+        functions: list[Floats | None] = [None]
+        if self.curve and self.times is not None:
+            functions = list((self.curve(self.times) @ self.standard).T.copy())
+        size = float(np.linalg.norm(self.weights))
+        factors = [weight / size for weight in self.weights] + [1.0]
+        columns = []
+        for slot, codes in enumerate(self.levels.codes):
+            # A record that goes without a level points to any one, with no weight.
+            weight = (codes >= 0) * factors[slot]
+            plain = factors[slot] == 1 and (self.settings.missing != "omit" or weight.all())
+            values = [one if plain else weight * (1 if one is None else one) for one in functions]
+            for part in self.parts:
+                if part.maternal == (slot == len(self.weights)):
+                    places = enumerate(values, part.components.start)
+                    columns += [Column(slot, place, part.trait, one) for place, one in places]
+
+        summaries = np.array(list(self.summaries().values())).reshape(-1, len(self.standard))
+        outputs = np.vstack(
+            [np.eye(len(covariance.basis)), block_diag(*[summaries] * len(self.parts))]
+        )
+        relationship = self.levels.relationship
+        shape = (self.name, len(relationship.variances), len(covariance.basis))
+        slots = [as_slot(codes) for codes in self.levels.codes]
+        return RandomTerm(
+            *shape, slots, columns, relationship, covariance, outputs @ covariance.basis
+        )
 
 
-def _records_per_level(levels: Levels, observed: Flags2) -> np.ndarray:
-    size = len(levels.labels)
-    return np.column_stack(
-        [np.bincount(levels.of_record[rows], minlength=size) for rows in observed.T]
+def random_effect(
+    config: Config, name: str, records: Records, inheritance: Inheritance | None, folder: Path
+) -> RandomEffectOf:
+    settings, key = config.model.random[name], ("model", "random", name)
+    direct = records.traits.select(settings.traits, key)
+    weights = effect_columns(name, settings)
+    columns, needed = list(weights), [records.using(direct)] * len(weights)
+    reared: list[int] = []
+    if settings.maternal:
+        reared = records.traits.select(settings.maternal.traits or settings.traits, key)
+        columns.append(settings.maternal.column)
+        needed.append(records.using(reared))
+    slots = Slots(columns, needed, settings.missing == "omit")
+    role = _role(config, name)
+    levels = _levels(config, name, records, slots, inheritance, folder, role)
+
+    curve, times, moments, standard = None, None, np.eye(1), np.eye(1)
+    if settings.curve:
+        rows = np.any(needed, axis=0)
+        times = records.table.numbers(settings.curve.column)
+        curve = Basis.fitted(
+            settings.curve, settings.curve.column, times, rows, records.table, (*key, "curve")
+        )
+        _check_curve(config, name, settings.curve, curve)
+        times = np.where(rows, times, curve.limits[0])
+        moments, standard = _standardise(curve, times[rows], settings)
+    order = len(standard)
+    kinds = [(trait, False) for trait in direct] + [(trait, True) for trait in reared]
+    parts = [
+        Part(
+            records.traits.names[trait] + "_maternal" * maternal,
+            trait,
+            maternal,
+            slice(at * order, (at + 1) * order),
+        )
+        for at, (trait, maternal) in enumerate(kinds)
+    ]
+    if len(parts) * order > MAX_COMPONENTS:
+        raise SettingError(
+            key, f"'{name}' has {len(parts) * order} components, and the limit is {MAX_COMPONENTS}."
+        )
+
+    def tally(part: Part) -> np.ndarray:
+        codes = levels.codes[-1 if part.maternal else 0][records.observed[:, part.trait]]
+        return np.bincount(codes + 1, minlength=len(levels.relationship.variances) + 1)[1:]
+
+    if not any((codes >= 0).any() for codes in levels.codes):
+        raise SettingError(key, f"no record has a value for '{name}'. Remove it.")
+    return RandomEffectOf(
+        name=name,
+        key=key,
+        settings=settings,
+        parts=parts,
+        levels=levels,
+        weights=list(weights.values()),
+        curve=curve,
+        times=times,
+        moments=moments,
+        standard=standard,
+        role=role,
+        individual=list(weights) == [individual_column(config)],
+        records_per_level=np.column_stack([tally(part) for part in parts]),
     )
+
+
+def _levels(
+    config: Config,
+    name: str,
+    records: Records,
+    slots: Slots,
+    inheritance: Inheritance | None,
+    folder: Path,
+    role: str | None,
+) -> RandomLevels:
+    settings, source = config.model.random[name], config.pedigree
+    unknown = [code for column in slots.columns for code in unknown_codes(config, column)]
+    if isinstance(settings.relationship, OwnRelationship):
+        return supplied_levels(records, slots, settings.relationship, folder, unknown)
+    if settings.relationship == "none":
+        if len({column.count("*") for column in slots.columns}) > 1:
+            raise SettingError(("model", "random", name), "its columns must all be crossed alike.")
+        return independent_levels(records, slots, unknown)
+    assert inheritance and source
+    if settings.relationship == "dominance":
+        if source.kind == "sire-mgs":
+            raise InputError("Dominance needs both parents, which `kind: sire-mgs` does not give.")
+        return dominance_levels(records, slots)
+    with_dam = role == "animal" and source.kind == "sire-dam" and len(slots.columns) == 2
+    return pedigree_levels(records, slots, inheritance, with_dam and bool(settings.maternal))
+
+
+def _role(config: Config, name: str) -> str | None:
+    """A heritability belongs to the animal's own genetic effect or, failing that, its sire's."""
+
+    def own(name: str, effect: RandomEffect) -> str | None:
+        columns = list(effect_columns(name, effect))
+        genetic = effect.relationship not in ("none", "dominance")
+        if effect.role:
+            return effect.role
+        if role_of(columns[0]) == "sire" and effect.relationship != "dominance":
+            return "sire"
+        return "animal" if genetic and columns == [individual_column(config)] else None
+
+    roles = {other: own(other, effect) for other, effect in config.model.random.items()}
+    stated = config.model.random[name].role
+    return (
+        None if not stated and roles[name] == "sire" and "animal" in roles.values() else roles[name]
+    )
+
+
+def _check_curve(config: Config, name: str, settings: Curve, curve: Basis) -> None:
+    key, (low, high) = ("model", "random", name, "curve"), curve.limits
+    given = config.model.random[name].variance is not None or config.model.variances
+    if settings.legendre and not settings.range and given:
+        raise SettingError(key, "variances of Legendre polynomials hold for one `range`. Give it.")
+    for ends in settings.sums.values():
+        if not 0 <= ends[1] - ends[0] <= MAX_SUMMED:
+            raise SettingError(
+                (*key, "sums"), f"a sum runs upwards, over at most {MAX_SUMMED:,} steps."
+            )
+    for time in (*settings.at, *(end for ends in settings.sums.values() for end in ends)):
+        if not (low <= time <= high or (curve.is_polynomial and not settings.range)):
+            raise SettingError(key, f"{time:g} is outside the curve's range, {low:g} to {high:g}.")
+
+
+def _standardise(curve: Basis, times: Floats, settings: RandomEffect) -> tuple[Floats2, Floats2]:
+    """The functions' mean products, and a change of basis that gives them a mean square of 1.
+
+    They are also made orthogonal, unless single entries of their covariance matrix are held.
+    """
+    values = curve(times)
+    moments = values.T @ values / len(times)
+    stable, change = curve.stable(times)
+    triangle = np.linalg.qr(stable / np.sqrt(len(times)), mode="r")
+    independent = len(triangle) == len(curve) and np.abs(np.diag(triangle)).min() > 1e-6
+    if independent and not (
+        settings.hold or settings.structure == "diagonal" or curve.shape.spline
+    ):
+        return moments, change @ np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
+    return moments, np.diag(np.where(np.diag(moments) > 0, np.diag(moments), 1.0) ** -0.5)

@@ -1,195 +1,271 @@
 """The records that enter the model, and an account of those that do not."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from genevalcli.compiled import Flags, Flags2, Floats2, Longs
-from genevalcli.config.schema import Config, DataSource, ModelSettings
-from genevalcli.errors import InputError, Key, SettingError, suggestion
-from genevalcli.io.expressions import Expression
-from genevalcli.io.table import Table, match_name, to_flags
+from genevalcli.config.schema import MAX_TRAITS, Config
+from genevalcli.errors import InputError, Key, SettingError, listing
+from genevalcli.io.labels import encode, encode_sorted
+from genevalcli.io.stack import Stack
+from genevalcli.io.table import match_name, to_flags
+from genevalcli.model.data_files import DataFile, Note, read_data_file
+from genevalcli.model.needs import Need, animal_columns, individual_column, needs, unknown_codes
+from genevalcli.model.traits import Traits
+from genevalcli.pedigree.building import Pedigree, build_pedigree
+from genevalcli.pedigree.inheritance import require_sexes
+from genevalcli.pedigree.reading import read_pedigree, role_of
 
-
-@dataclass(frozen=True)
-class Note:
-    """Records that were dropped, or given a level of their own, for one reason."""
-
-    file: str
-    lines: Longs
-    trait: str | None  # None for the whole record
-    action: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class TermUse:
-    """What a fixed or random term needs of each record."""
-
-    key: Key
-    name: str
-    columns: list[str]
-    traits: list[int]
-    missing: str
-    numeric: bool = False
-    unknown: Sequence[str] = ()  # further codes for missing, in a column of animals
+ACTIONS = {"drop": "dropped", "own-level": "own level", "omit": "effect omitted"}
+# The chance below which values that always agree within an animal are taken to be copies.
+COPIED = 1e-8
 
 
 @dataclass(frozen=True)
 class Records:
-    table: Table
+    table: Stack
+    traits: Traits
     response: Floats2  # NaN where missing or dropped
+    pedigree: Pedigree | None
+    animals: dict[str, Longs]  # by column: each record's genotype in the pedigree, or -1
     rows_read: int
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Note]
+    checksums: dict[str, str]
 
-    @property
+    @cached_property
     def observed(self) -> Flags2:
         return ~np.isnan(self.response)
 
-
-def crossed(term: str) -> list[str]:
-    return [part.strip() for part in term.split("*")]
-
-
-def trait_indices(model: ModelSettings, wanted: Sequence[str] | None, key: Key) -> list[int]:
-    names = [trait.name for trait in model.traits]
-    if wanted is None:
-        return list(range(len(names)))
-    if not wanted:
-        raise SettingError((*key, "traits"), "`traits` is empty. List some, or remove the key.")
-    for name in wanted:
-        if match_name(name, names) is None:
-            advice = suggestion(name, names)
-            raise SettingError((*key, "traits"), f"'{name}' is not in `model.traits`. {advice}")
-    return sorted({names.index(match_name(name, names) or "") for name in wanted})
+    def using(self, traits: Sequence[int]) -> Flags:
+        return self.observed[:, traits].any(axis=1)
 
 
-def read_records(config: Config, uses: Sequence[TermUse], folder: Path) -> Records:
-    source, traits = config.data, [trait.name for trait in config.model.traits]
-    derive = {
-        name: Expression(text, ("data", "derive", name)) for name, text in source.derive.items()
-    }
-    keep = Expression(source.keep, ("data", "keep")) if source.keep else None
-    needed = list(_columns_needed(traits, uses, derive, keep))
-    table = source.read(folder, "data", [name for _, name, _ in needed])
-    table = replace(table, missing=tuple(source.missing))
-    for key, name, derived in needed:
-        if not table.has(name) and match_name(name, derived) is None:
-            raise SettingError(key, table.no_such_column(name))
+def read_records(config: Config, folder: Path) -> Records:
+    required, model = needs(config), config.model
+    wanted = [name for trait in model.traits for name in (trait.name, trait.split_by) if name]
+    wanted += [column for need in required for column in need.columns]
+    sources = (
+        {("data", index): one for index, one in enumerate(config.data)}
+        if isinstance(config.data, list)
+        else {("data",): config.data}
+    )
+    files = [read_data_file(key, source, wanted, folder) for key, source in sources.items()]
+    table = Stack([one.table for one in files])
+    notes = [note for one in files for note in one.notes]
+    traits, response, held = _response(config, files, table, notes)
 
-    notes: list[Note] = []
-    rows_read = len(table)
-    if keep:
-        table = _filter(table, source, derive, keep, notes)
-    for name, expression in derive.items():
-        values = expression.evaluate(table)
-        table.refuse(
-            np.isinf(values),
-            next(iter(expression.columns or table.columns)),
-            f"leaves `{name}: {source.derive[name]}` undefined",
-            "Correct the value, leave the row out with `data.keep`, or use where(TEST, VALUE, NA).",
-        )
-        table = table.with_column(name, values)
+    parental = _parents_from_pedigree(config, required, table)
+    for need in required:
+        _check_columns(need, files, traits, held, parental)
+    pedigree = None
+    animals: dict[str, Longs] = {}
+    tables = list(table.tables)
+    if config.pedigree:
+        table, pedigree, animals = _with_pedigree(config, folder, table, parental)
+        tables.append(pedigree.source.table)
 
-    response = np.column_stack([table.numbers(trait) for trait in traits])
-    empty = np.isnan(response).all(axis=1)
-    if empty.any():
-        notes.append(Note(table.name, table.lines[empty], None, "dropped", "no trait has a value"))
-    _apply_missing_rules(table, response, traits, uses, notes)
-    for trait, absent in zip(traits, np.isnan(response).all(axis=0), strict=True):
+    _apply_missing_rules(table, response, traits, required, notes)
+    for trait, absent in zip(traits.names, np.isnan(response).all(axis=0), strict=True):
         if absent:
             reasons = "; ".join(sorted({note.reason for note in notes})) or "it is always missing"
             raise InputError(f"{table.name} leaves no record of '{trait}': {reasons}.")
     used = ~np.isnan(response).all(axis=1)
-    return Records(table.take(used), response[used], rows_read, notes)
+    records = Records(
+        table=table.take(used),
+        traits=traits,
+        response=response[used],
+        pedigree=pedigree,
+        animals={column: found[used] for column, found in animals.items()},
+        rows_read=sum(one.rows_read for one in files),
+        notes=notes,
+        checksums={one.name: one.checksum for one in tables if one.checksum},
+    )
+    _refuse_copied_traits(config, records)
+    return records
 
 
-def _columns_needed(
-    traits: list[str],
-    uses: Sequence[TermUse],
-    derive: dict[str, Expression],
-    keep: Expression | None,
-) -> Iterator[tuple[Key, str, list[str]]]:
-    """Each column named, with its setting and the derived columns that exist by then."""
-    derived = list(derive)
-    for index, trait in enumerate(traits):
-        yield ("model", "traits", index), trait, derived
-    for use in uses:
-        yield from ((use.key, column, derived) for column in use.columns)
-    for index, (name, expression) in enumerate(derive.items()):
-        yield from ((("data", "derive", name), one, derived[:index]) for one in expression.columns)
-    if keep:
-        yield from ((("data", "keep"), column, derived) for column in keep.columns)
+def _note(table: Stack, rows: Flags, trait: str | None, action: str, reason: str) -> list[Note]:
+    return [
+        Note(part.name, part.lines[rows[at]], trait, action, reason)
+        for part, at in table.parts()
+        if rows[at].any()
+    ]
 
 
-def _filter(
-    table: Table,
-    source: DataSource,
-    derive: dict[str, Expression],
-    keep: Expression,
-    notes: list[Note],
-) -> Table:
-    """Apply `keep`. Derived columns are checked later, since it may remove their bad rows."""
-    wanted = set(keep.columns)
-    for name in reversed(derive):
-        if match_name(name, wanted):
-            wanted.update(derive[name].columns)
-    extended = table
-    for name, expression in derive.items():
-        if match_name(name, wanted):
-            values = expression.evaluate(extended)
-            extended = extended.with_column(name, np.where(np.isinf(values), np.nan, values))
-    verdict = keep.evaluate(extended)
-    undecided = ~np.isfinite(verdict)
-    for rows, reason in ((verdict == 0, "is false"), (undecided, "has no value")):
-        if rows.any():
-            notes.append(
-                Note(table.name, table.lines[rows], None, "dropped", f"`{source.keep}` {reason}")
+def _response(
+    config: Config, files: list[DataFile], table: Stack, notes: list[Note]
+) -> tuple[Traits, Floats2, Flags2]:
+    """The traits, their values, and by file and trait whether the file holds it."""
+    listed = [trait.name for trait in config.model.traits]
+    unsplit = Traits(listed, listed)
+    chosen = [unsplit.select(one.source.traits, (*one.key, "traits")) for one in files]
+    names: list[str] = []
+    values: list[np.ndarray] = []
+    columns, held = [], []
+    empty = np.ones(len(table), bool)
+    for index, trait in enumerate(config.model.traits):
+        key: Key = ("model", "traits", index)
+        holders = [
+            index in own and (one.source.traits is not None or one.table.has(trait.name))
+            for one, own in zip(files, chosen, strict=True)
+        ]
+        if not any(holders) and files[0].table.has(trait.name):
+            raise SettingError(key, f"'{trait.name}' is in no data file's `traits`. Add it to one.")
+        numbers = np.full(len(table), np.nan)
+        for holds, (part, at) in zip(holders, table.parts(), strict=True):
+            for column in (trait.name, trait.split_by) if holds or not any(holders) else ():
+                if column and not part.has(column):
+                    raise SettingError(key, part.no_such_column(column))
+            numbers[at] = part.numbers(trait.name) if holds else np.nan
+        present = ~np.isnan(numbers)
+        empty &= ~present
+        parts = {trait.name: numbers}
+        if trait.split_by:
+            codes = np.full(len(table), -1)
+            codes[present], labels = encode_sorted(table.take(present).text(trait.split_by))
+            if len(names) + len(labels) > MAX_TRAITS or not len(labels):
+                raise SettingError(
+                    key,
+                    f"'{trait.split_by}' has {len(labels):,} values, and a model may have "
+                    f"from 1 to {MAX_TRAITS} traits. Split by a coarser column, from `derive`.",
+                )
+            notes += _note(
+                table,
+                present & (codes < 0),
+                trait.name,
+                "dropped",
+                f"no value for {trait.split_by}",
             )
-    kept = ~undecided & (verdict != 0)
-    if not kept.any():
-        raise SettingError(("data", "keep"), f"`{source.keep}` keeps no row of {table.name}.")
-    return table.take(kept)
+            parts = {
+                f"{trait.name}_{label}": np.where(codes == code, numbers, np.nan)
+                for code, label in enumerate(labels.to_pylist())
+            }
+        if repeated := [name for name in parts if name in names]:
+            raise SettingError(key, f"'{repeated[0]}' is listed twice. Keep one.")
+        names += parts
+        values += parts.values()
+        columns += [trait.name] * len(parts)
+        held += [holders] * len(parts)
+    for one, holds in zip(files, np.any(held, axis=0), strict=True):
+        if not holds:
+            raise SettingError(
+                one.key, f"{one.table.name} has none of the traits {listing(listed)}."
+            )
+    notes += _note(table, empty, None, "dropped", "no trait has a value")
+    return Traits(names, columns), np.column_stack(values), np.array(held).T
+
+
+def _parents_from_pedigree(config: Config, required: list[Need], table: Stack) -> dict[str, int]:
+    """The columns of sires or dams that the pedigree can supply, and which parent each is."""
+    animal, source = individual_column(config), config.pedigree
+    if source is None or animal not in animal_columns(config):
+        return {}
+    sides = {}
+    for column in {column for need in required if not need.numeric for column in need.columns}:
+        role = {source.sire: "sire", source.dam: "dam"}.get(column, role_of(column))
+        # The third column is either the dam or her sire, and must not pass for the other.
+        mistaken = role == "dam" and (column.lower() == "mgs") != (source.kind == "sire-mgs")
+        lacking = not all(part.has(column) for part in table.tables)
+        if role in ("sire", "dam") and lacking and not mistaken:
+            sides[column] = int(role == "dam")
+    return sides
+
+
+def _check_columns(
+    need: Need, files: list[DataFile], traits: Traits, held: Flags2, parental: dict[str, int]
+) -> None:
+    used = traits.select(need.traits, (*need.key, "traits"))
+    for column in need.columns:
+        own = match_name(column, set(traits.columns))
+        if own in [traits.columns[trait] for trait in used]:
+            raise SettingError(
+                need.key,
+                f"'{own}' cannot explain itself. Limit this term to the other traits with "
+                "`traits:`, or remove it.",
+            )
+        for one, holds in zip(files, held, strict=True):
+            if holds[used].any() and not one.table.has(column) and column not in parental:
+                elsewhere = any(other.table.has(column) for other in files)
+                advice = " Or limit this term to the other files' traits with `traits:`."
+                raise SettingError(need.key, one.table.no_such_column(column) + advice * elsewhere)
+
+
+def _with_pedigree(
+    config: Config, folder: Path, table: Stack, parental: dict[str, int]
+) -> tuple[Stack, Pedigree, dict[str, Longs]]:
+    assert config.pedigree
+    breeds: dict[Key, str] = {
+        ("model", "covariates", index): column
+        for index, one in enumerate(config.model.covariates)
+        if (column := one.heterosis or one.breed_shares)
+    }
+    read = read_pedigree(config.pedigree, folder, breeds)
+    pedigree, animals = build_pedigree(read, config.pedigree, table, animal_columns(config))
+    added = {}
+    for column, side in parental.items():
+        require_sexes(pedigree, f"taking '{column}' from the pedigree")
+        parents = np.append(pedigree.parents[:, side], -1)[animals[individual_column(config) or ""]]
+        added[column] = pedigree.named(parents)
+        for part, at in table.parts():
+            if column in animals and not part.has(column):
+                animals[column][at] = parents[at]
+    return replace(table, added=added), pedigree, animals
 
 
 def _apply_missing_rules(
-    table: Table, response: Floats2, traits: list[str], uses: Sequence[TermUse], notes: list[Note]
+    table: Stack, response: Floats2, traits: Traits, required: list[Need], notes: list[Note]
 ) -> None:
     """Blank the traits of records that lack a term's value, where its rule says so."""
-    for use in sorted(uses, key=lambda use: ("error", "drop", "own-level").index(use.missing)):
-        lacking = _lacking(table, use)
-        if not lacking.any():
+    for need in sorted(required, key=lambda need: ("error", *ACTIONS).index(need.missing)):
+        lacking = [
+            np.isnan(table.numbers(column))
+            if need.numeric
+            else to_flags(table.text(column, need.unknown).is_null())
+            for column in need.columns
+        ]
+        if not np.any(lacking):
             continue
-        affected = lacking[:, None] & ~np.isnan(response[:, use.traits])
-        rows = affected.any(axis=1)
-        reason = f"no value for {use.name}"
-        if use.missing == "error" and rows.any():
-            column = next(one for one in use.columns if (_lacking(table, use, one) & rows).any())
-            table.refuse(
-                _lacking(table, use, column) & rows,
-                column,
-                f"is missing, and '{use.name}' has `missing: error`",
-                "Fill in the value, or use `missing: drop`.",
-            )
-        if use.missing == "drop":
-            for trait, dropped in zip(use.traits, affected.T, strict=True):
+        used = traits.select(need.traits, need.key)
+        affected = np.any(lacking, axis=0)[:, None] & ~np.isnan(response[:, used])
+        rows, reason = affected.any(axis=1), f"no value for {need.name}"
+        if need.missing == "error":
+            for column, absent in zip(need.columns, lacking, strict=True):
+                fault = f"leaves '{need.name}' without a value, and it has `missing: error`"
+                table.refuse(absent & rows, column, fault, "Fill it in, or use `missing: drop`.")
+        elif need.missing == "drop":
+            for trait, dropped in zip(used, affected.T, strict=True):
                 response[dropped, trait] = np.nan
-                if dropped.any():
-                    lines = table.lines[dropped]
-                    notes.append(Note(table.name, lines, traits[trait], "dropped", reason))
-        elif rows.any():
-            notes.append(Note(table.name, table.lines[rows], None, "own level", reason))
-
-
-def _lacking(table: Table, use: TermUse, only: str | None = None) -> Flags:
-    lacking = np.zeros(len(table), bool)
-    for column in [only] if only else use.columns:
-        if use.numeric:
-            lacking |= np.isnan(table.numbers(column))
+                notes += _note(table, dropped, traits.names[trait], "dropped", reason)
         else:
-            labels: pa.Array = table.text(column, use.unknown)
-            lacking |= to_flags(labels.is_null())
-    return lacking
+            notes += _note(table, rows, None, ACTIONS[need.missing], reason)
+
+
+def _refuse_copied_traits(config: Config, records: Records) -> None:
+    """Stop if a trait has one value on all rows of each animal while other traits vary."""
+    column = individual_column(config)
+    if column is None or len(records.traits) < 2:
+        return
+    animal = records.animals.get(column)
+    if animal is None:
+        animal, _ = encode(records.table.text(column, unknown_codes(config, column)))
+    order = np.argsort(animal, kind="stable")
+    for trait, name in enumerate(records.traits.names):
+        rows = order[records.observed[order, trait] & (animal[order] >= 0)]
+        again = np.flatnonzero(animal[rows[1:]] == animal[rows[:-1]])
+        later, earlier = records.response[rows[again + 1]], records.response[rows[again]]
+        if not len(again) or (later != earlier)[:, trait].any():
+            continue
+        _, counts = np.unique(records.response[rows, trait], return_counts=True)
+        by_chance = np.sum((counts / len(rows)) ** 2) ** len(again)
+        if by_chance < COPIED and not np.array_equal(later, earlier, equal_nan=True):
+            first = rows[again[0]]
+            raise InputError(
+                f"{records.table.where(rows[again[0] + 1])}: '{name}' has the same value on every "
+                f"row of each animal (here {records.response[first, trait]:g}, as on line "
+                f"{records.table.lines[first]}), so one record would count several times. Keep it "
+                "on one row, or in a file of its own: `data: [{file: ..., traits: [...]}, ...]`."
+            )

@@ -1,6 +1,6 @@
 """The covariance between the levels of a random effect."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -9,22 +9,70 @@ import scipy.sparse as sp
 from genevalcli.compiled import Floats, Floats2, Indices, helper, kernel
 
 
-@dataclass(frozen=True)
 class Relationship:
-    """K, held as a sparse root F of its inverse, K⁻¹ = F'F."""
+    """K, held as its inverse."""
 
-    root: sp.csr_array
-    log_determinant: float  # of K
-    variances: Floats  # the diagonal of K
+    # Leading levels that are fixed groups, with a flat prior. They make `precision` singular.
+    groups = 0
+    # Each level's expected value, given a row of values for each group.
+    from_groups: Callable[[Floats2], Floats2]
+    # The number of unknown parents in each group.
+    group_sizes: Floats
 
-    @classmethod
-    def independent(cls, levels: int) -> "Relationship":
-        return cls(sp.eye_array(levels, format="csr"), 0.0, np.ones(levels))
+    def __init__(
+        self,
+        precision: sp.csr_array,
+        log_determinant: float,
+        variances: Floats,
+        factor: Floats2 | None = None,
+    ) -> None:
+        """`variances` is the diagonal of K, and `factor` is L with LL' = K, if K is dense."""
+        self._precision = precision
+        self.log_determinant, self.variances, self.factor = log_determinant, variances, factor
+
+    @staticmethod
+    def independent(levels: int) -> "Relationship":
+        return RootedRelationship(sp.eye_array(levels, format="csr"), 0.0, np.ones(levels))
+
+    @property
+    def precision(self) -> sp.csr_array:
+        return self._precision
+
+    @property
+    def precision_diagonal(self) -> Floats:
+        return self.precision.diagonal()
+
+    @property
+    def multiplications(self) -> int:
+        """In one product with a vector."""
+        return self.precision.nnz
+
+    def add_product(self, effects: Floats2, out: Floats2) -> None:
+        """Add K⁻¹ times the effects to `out`."""
+        out += self.precision @ effects
+
+    def squares(self, effects: Floats2) -> Floats2:
+        """u'K⁻¹u, by component and component."""
+        return effects.T @ (self.precision @ effects)
+
+    def without_groups(self, effects: Floats2) -> Floats2:
+        return effects - self.from_groups(effects[: self.groups]) if self.groups else effects
+
+
+class RootedRelationship(Relationship):
+    """K, held as a sparse root F of its inverse, K⁻¹ = F'F, which is faster to multiply by."""
+
+    def __init__(self, root: sp.csr_array, log_determinant: float, variances: Floats) -> None:
+        self.root, self.log_determinant, self.variances = root, log_determinant, variances
+        self.factor = None
 
     @cached_property
     def precision(self) -> sp.csr_array:
-        """K⁻¹."""
         return self.root.T.tocsr() @ self.root
+
+    @property
+    def multiplications(self) -> int:
+        return 2 * self.root.nnz
 
     @property
     def precision_diagonal(self) -> Floats:
@@ -33,7 +81,6 @@ class Relationship:
         return np.bincount(root.indices, root.data**2, root.shape[1])
 
     def add_product(self, effects: Floats2, out: Floats2) -> None:
-        """Add K⁻¹ times the effects to `out`, without forming K⁻¹."""
         root = self.root
         starts, columns = (
             one.astype(np.int32, copy=False).view(np.uint32) for one in (root.indptr, root.indices)
@@ -41,7 +88,6 @@ class Relationship:
         _add_product(starts, columns, root.data, effects, out)
 
     def squares(self, effects: Floats2) -> Floats2:
-        """u'K⁻¹u, by component and component."""
         independent = self.root @ effects
         return np.einsum("li,lj->ij", independent, independent)
 

@@ -1,9 +1,11 @@
 """Arithmetic on pedigrees coded as arrays of parents, with -1 for an unknown one."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import Floats, Indices, Indices2, Longs, helper, kernel
+from genevalcli.compiled import Floats, Floats2, Indices, Indices2, Longs, Longs2, helper, kernel
 
 
 class LoopError(Exception):
@@ -11,6 +13,13 @@ class LoopError(Exception):
 
     def __init__(self, animals: Longs) -> None:
         self.animals = animals
+
+
+class _Breeders(NamedTuple):
+    parents: Indices2
+    shares: Floats2
+    diagonal: Floats  # of A, completed as the work goes on
+    unexplained: Floats  # the Mendelian variance, before the known parents take their part
 
 
 def parents_first(sire: Longs, dam: Longs) -> Longs:
@@ -21,43 +30,73 @@ def parents_first(sire: Longs, dam: Longs) -> Longs:
     return order
 
 
-def inbreeding(sire: Longs, dam: Longs) -> Floats:
+def inbreeding(
+    parents: Longs2,
+    shares: Floats2 | float = 0.5,
+    from_base: tuple[Floats, Floats] | None = None,
+) -> Floats:
     """Exact inbreeding coefficients, where parents come first.
+
+    `shares` is what each parent passes on: a half, or a quarter for a grandsire. `from_base` gives
+    what related base parents add to each animal's inbreeding and take from its Mendelian variance.
 
     Colleau's (2002) indirect method gives a sire's relationship to all its mates in one pass
     over their ancestors. Only parents take part, renumbered from 1 so that 0 means unknown.
     """
-    is_parent = np.zeros(len(sire) + 1, bool)
-    is_parent[sire] = is_parent[dam] = True
+    passed = np.broadcast_to(shares, parents.shape)
+    coefficients, taken = from_base or np.zeros((2, len(parents)))
+    is_parent = np.zeros(len(parents) + 1, bool)
+    is_parent[parents.ravel()] = True
     is_parent[-1] = False
     number = np.where(is_parent, np.cumsum(is_parent), 0).astype(np.uint32)
     animals = np.concatenate([[0], np.flatnonzero(is_parent)])
-    parents = np.column_stack([number[sire[animals]], number[dam[animals]]])
-    parents[0] = 0
+    breeders = _Breeders(
+        number[parents[animals]],
+        np.ascontiguousarray(passed[animals]),
+        1 + coefficients[animals],
+        1 - taken[animals],
+    )
+    breeders.diagonal[0] = 0
 
+    sire, dam = parents.T
     progeny = np.flatnonzero((sire >= 0) & (dam >= 0))
     progeny = progeny[np.argsort(sire[progeny], kind="stable")]
-    coefficients = np.zeros(len(sire))
-    coefficients[progeny] = _progeny_inbreeding(
-        parents, number[sire[progeny]], number[dam[progeny]], number[progeny]
+    factors = 2 * passed[progeny, 0] * passed[progeny, 1]
+    coefficients = coefficients.copy()
+    coefficients[progeny] += _progeny_inbreeding(
+        breeders, number[sire[progeny]], number[dam[progeny]], number[progeny], factors
     )
     return coefficients
 
 
-def mendelian_variances(sire: Longs, dam: Longs, coefficients: Floats) -> Floats:
-    """Each animal's variance about its parent average, as a share of the genetic variance."""
-    diagonal = np.append(1 + coefficients, 0.0)
-    return 1 - (diagonal[sire] + diagonal[dam]) / 4
+def mendelian_variances(parents: Longs2, shares: Floats2 | float, diagonal: Floats) -> Floats:
+    """Each animal's variance about its parent average, given the parents' diagonal of A."""
+    explained = np.square(shares) * np.append(diagonal, 0.0)[parents]
+    return 1 - explained[:, 0] - explained[:, 1]
 
 
-def inverse_root(sire: Longs, dam: Longs, mendelian: Floats) -> sp.csr_array:
-    """F = D^-½ (I - P), where P averages the parents: A⁻¹ = F'F, and log det A = Σ log D."""
-    count = len(sire)
-    columns = np.column_stack([np.arange(count), sire, dam]).astype(np.int32)
+def inverse_root(parents: Longs2, shares: Floats2, mendelian: Floats, first: int) -> sp.csr_array:
+    """F = D^-½ (I - P), where P averages the parents: A⁻¹ = F'F, and log det A = Σ log D.
+
+    The animals' own columns start at `first`.
+    """
+    count = len(parents)
+    columns = np.column_stack([first + np.arange(count), parents]).astype(np.int32)
     known = columns >= 0
-    values = np.outer(mendelian**-0.5, [1.0, -0.5, -0.5])
+    values = np.column_stack([np.ones(count), -shares]) * mendelian[:, None] ** -0.5
     starts = np.concatenate([[0], np.cumsum(known.sum(axis=1))]).astype(np.int32)
-    return sp.csr_array((values[known], columns[known], starts), shape=(count, count))
+    return sp.csr_array((values[known], columns[known], starts), shape=(count, first + count))
+
+
+@kernel
+def pass_down(parents: Longs2, shares: Floats2, values: Floats2) -> None:
+    """Add to each animal's row its shares of its parents' finished rows."""
+    for animal in range(len(parents)):
+        for side in range(parents.shape[1]):
+            parent = parents[animal, side]
+            if parent >= 0:
+                for column in range(values.shape[1]):
+                    values[animal, column] += shares[animal, side] * values[parent, column]
 
 
 @kernel
@@ -119,12 +158,12 @@ def _append_ancestors(
 
 
 @kernel
-def _progeny_inbreeding(parents: Indices2, sires: Indices, dams: Indices, own: Indices) -> Floats:
-    """Half the relationship of each pair. Pairs are sorted by sire; `own` numbers the progeny."""
+def _progeny_inbreeding(
+    breeders: _Breeders, sires: Indices, dams: Indices, own: Indices, factors: Floats
+) -> Floats:
+    """Each pair's relationship times its factor. Pairs are sorted by sire; `own` is the progeny."""
+    parents, shares, diagonal, unexplained = breeders
     count = len(parents)
-    diagonal = np.zeros(count)
-    for animal in range(1, count):
-        diagonal[animal] = 1.0
     share = np.zeros(count)
     related = np.zeros(count)
     seen = np.zeros(count, np.uint32)
@@ -145,18 +184,20 @@ def _progeny_inbreeding(parents: Indices2, sires: Indices, dams: Indices, own: I
         share[sire] = 1.0
         for at in range(ancestors - 1, -1, -1):
             animal = found[at]
-            share[parents[animal, 0]] += share[animal] / 2
-            share[parents[animal, 1]] += share[animal] / 2
+            share[parents[animal, 0]] += share[animal] * shares[animal, 0]
+            share[parents[animal, 1]] += share[animal] * shares[animal, 1]
         for at in range(end):
             animal = found[at]
             father, mother = parents[animal, 0], parents[animal, 1]
-            related[animal] = (related[father] + related[mother]) / 2
+            paternal, maternal = shares[animal, 0], shares[animal, 1]
+            related[animal] = paternal * related[father] + maternal * related[mother]
             if at < ancestors:
-                related[animal] += share[animal] * (1 - (diagonal[father] + diagonal[mother]) / 4)
+                explained = paternal**2 * diagonal[father] + maternal**2 * diagonal[mother]
+                related[animal] += share[animal] * (unexplained[animal] - explained)
                 share[animal] = 0.0
         for pair in range(first, stop):
-            coefficients[pair] = related[dams[pair]] / 2
+            coefficients[pair] = factors[pair] * related[dams[pair]]
             if own[pair]:
-                diagonal[own[pair]] = 1 + coefficients[pair]
+                diagonal[own[pair]] += coefficients[pair]
         first = stop
     return coefficients

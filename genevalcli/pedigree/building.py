@@ -7,77 +7,100 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from genevalcli.compiled import Floats, Longs
+from genevalcli.compiled import Longs, Longs2
 from genevalcli.config.schema import PedigreeSource
 from genevalcli.errors import LISTED, InputError, listing
 from genevalcli.io.labels import encode
-from genevalcli.io.table import Table, to_flags
-from genevalcli.pedigree.ancestry import LoopError, inbreeding, parents_first
+from genevalcli.io.stack import Stack
+from genevalcli.io.table import Table
+from genevalcli.pedigree.ancestry import LoopError, parents_first
+from genevalcli.pedigree.clones import merge_clones
 from genevalcli.pedigree.identities import refuse_doubtful_ids
-from genevalcli.pedigree.reading import ROLE_NAMES
-
-# Beyond this, Mendelian sampling variances vanish in rounding and A has no inverse.
-MAX_INBREEDING = 1 - 1e-9
+from genevalcli.pedigree.reading import PedigreeTable
 
 
 @dataclass(frozen=True)
 class Pedigree:
-    """Animals with parents before progeny. A parent is an index, or -1 if unknown."""
+    """Genotypes with parents before progeny. Clones share one genotype."""
 
-    ids: pa.Array
-    sire: Longs
-    dam: Longs
-    inbreeding: Floats
+    source: PedigreeTable
+    ids: pa.Array  # of the genotypes, and then of the further clones
+    genotype: Longs  # of each ID
+    parents: Longs2  # by genotype: the sire and the dam, or -1 if unknown
+    row: Longs  # by genotype: its row of the table, or -1
+    coded: Longs2 | None  # by genotype and parent: the group or metafounder written, or -1
     counts: dict[str, int]
 
     def __len__(self) -> int:
-        return len(self.sire)
+        return len(self.parents)
+
+    def column(self, name: str) -> pa.Array:
+        """A column of the table by genotype, null where there is no row."""
+        return self.source.table.text(name).take(pa.array(self.row, mask=self.row < 0))
+
+    def named(self, genotypes: Longs) -> pa.Array:
+        """IDs, null for -1."""
+        return self.ids.take(pa.array(genotypes, mask=genotypes < 0))
+
+    def where(self, genotype: int) -> str:
+        table, row = self.source.table, self.row[genotype]
+        return table.where(row) if row >= 0 else table.name
 
 
 def build_pedigree(
-    table: Table, source: PedigreeSource, records: Table, columns: Collection[str]
+    read: PedigreeTable,
+    source: PedigreeSource,
+    records: Stack | None = None,
+    columns: Collection[str] = (),
 ) -> tuple[Pedigree, dict[str, Longs]]:
-    """Check and sort a pedigree, and find in it the animals that `columns` of `records` name.
+    """Check and sort a pedigree, and find in it the genotypes that `columns` of `records` name.
 
     Animals without a row become founders. A record that names no animal gets the index -1.
     """
-    named = [table.text(role, source.unknown) for role in ROLE_NAMES]
-    nameless = to_flags(named[0].is_null())
-    has_parent = to_flags(pc.or_(named[1].is_valid(), named[2].is_valid()))
+    table = read.table
+    codes = base_codes(source)
+    unknown = [*source.unknown, *codes]
+    own_columns = [*read.roles.values(), *filter(None, [source.clone_of])]
+    named = [read.ids(column, unknown) for column in own_columns]
+    named += [records.text(column, unknown) for column in columns] if records else []
+    starts = np.cumsum([0, *map(len, named)])
+    all_codes, ids = encode(pa.chunked_array(named))
+    animal, sires, dams, *rest = np.split(all_codes, starts[1:-1])
+    recorded = dict(zip(columns, rest[len(own_columns) - 3 :], strict=True))
     table.refuse(
-        nameless & has_parent,
-        "animal",
+        (animal < 0) & ((sires >= 0) | (dams >= 0)),
+        read.roles["animal"],
         "means unknown, so this row has parents but no animal",
         "Fill in the ID or, if it is a real one, set `pedigree.unknown` without it.",
     )
-    named += [records.text(column, source.unknown) for column in columns]
-    all_codes, ids = encode(pa.chunked_array(named))
-    animal, sires, dams, *recorded = np.split(all_codes, np.cumsum(list(map(len, named)))[:-1])
     listed = int(animal.max()) + 1
     if not listed:
         raise InputError(f"{table.name} names no animal.")
-    in_pedigree = int(all_codes[: 3 * len(table)].max()) + 1
+    in_pedigree = int(all_codes[: starts[len(own_columns)]].max()) + 1
 
     def first_mention(code: int) -> str:
         at = int(np.argmax(all_codes == code))
-        if at < 3 * len(table):
-            return table.where(at % len(table))
-        return records.where((at - 3 * len(table)) % len(records))
+        part = int(np.searchsorted(starts, at, "right")) - 1
+        origin = records if records and part >= len(own_columns) else table
+        return origin.where(at - starts[part])
 
     refuse_doubtful_ids(ids, listed, first_mention)
-    for column, codes in zip(columns, recorded, strict=True):
-        if not ((codes >= 0) & (codes < in_pedigree)).any():
+    for column, found in recorded.items():
+        if records and found.max() >= 0 and not ((found >= 0) & (found < in_pedigree)).any():
             raise InputError(
-                f"No ID in column '{column}' of {records.name} (such as "
-                f"'{records.text(column)[0]}') is in {table.name} (such as '{ids[0]}'). "
-                "Check that both files use the same IDs."
+                f"No ID in column '{column}' of {records.name} (such as '{ids[found.max()]}') is "
+                f"in {table.name} (such as '{ids[0]}'). Check that both files use the same IDs."
             )
 
     row = np.full(len(ids) + 1, -1)  # each animal's first row; the last entry serves the unknown
     row[animal[::-1]] = np.arange(len(table))[::-1]
     row[-1] = -1
     _refuse_contradictions(table, ids, animal, sires, dams, row)
-    if not source.monoecious:
+    ortet = np.append(np.arange(len(ids)), -1)
+    if source.clone_of:
+        ortet, row = merge_clones(table, ids, animal, np.column_stack([sires, dams]), rest[0], row)
+        sires, dams = ortet[sires], ortet[dams]
+    if not (source.monoecious or source.selfing_rate or source.kind == "sire-mgs"):
         _refuse_both_sexes(table, ids, sires, dams)
     sire, dam = (np.append(parents, -1)[row[:-1]] for parents in (sires, dams))
     try:
@@ -85,25 +108,46 @@ def build_pedigree(
     except LoopError as loop:
         raise _loop_fault(table, ids, row, loop.animals) from None
 
+    order, clones = order[ortet[order] == order], order[ortet[order] != order]
     rank = np.full(len(ids) + 1, -1)
-    rank[order] = np.arange(len(ids))
-    ids, sire, dam = ids.take(order), rank[sire[order]], rank[dam[order]]
-    coefficients = inbreeding(sire, dam)
-    if coefficients.max() > MAX_INBREEDING:
-        worst = int(coefficients.argmax())
-        raise InputError(
-            f"{table.where(row[order[worst]])}: '{ids[worst]}' is inbred to within 1e-9 of 1, so "
-            "it cannot be told from its parents. Give such a line one ID."
-        )
+    rank[order] = np.arange(len(order))
+    rank = rank[ortet]
+    shown = np.concatenate([order, clones])
     counts = {
         "animals": len(ids),
         "parents_without_a_row": in_pedigree - listed,
         "recorded_animals_added": len(ids) - in_pedigree,
         "repeated_pedigree_rows": int((animal >= 0).sum()) - listed,
-        "inbred_animals": int(np.count_nonzero(coefficients)),
+        "clones": len(clones),
     }
-    found = {column: rank[codes] for column, codes in zip(columns, recorded, strict=True)}
-    return Pedigree(ids, sire, dam, coefficients, counts), found
+    parents = np.column_stack([rank[sire[order]], rank[dam[order]]])
+    coded = _coded_parents(read, codes, animal, row)[order] if codes else None
+    pedigree = Pedigree(read, ids.take(shown), rank[shown], parents, row[order], coded, counts)
+    return pedigree, {column: rank[found] for column, found in recorded.items()}
+
+
+def base_codes(source: PedigreeSource) -> list[str]:
+    """The codes that stand for groups or metafounders in the columns of parents."""
+    base = source.groups or source.metafounders
+    return (base.codes or []) if base else []
+
+
+def _coded_parents(read: PedigreeTable, codes: list[str], animal: Longs, row: Longs) -> Longs2:
+    written = []
+    first = np.append(np.unique(animal[animal >= 0], return_index=True)[1], 0)
+    first = np.flatnonzero(animal >= 0)[first]
+    for role in ("sire", "dam"):
+        found = (
+            pc.index_in(read.ids(read.roles[role], ()), pa.array(codes)).fill_null(-1).to_numpy()
+        )
+        written.append(np.append(found, -1))
+        read.table.refuse(
+            (animal >= 0) & (found != found[first[animal]]),
+            read.roles[role],
+            f"differs from the {role} on an earlier row of this animal",
+            "Keep the right row.",
+        )
+    return np.column_stack(written)[row[:-1]]
 
 
 def _refuse_contradictions(

@@ -1,20 +1,33 @@
 """A pedigree's table, and which of its columns hold animals, sires and dams."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from genevalcli.config.schema import PedigreeSource
-from genevalcli.errors import InputError, SettingError
+from genevalcli.config.sources import MISSING_VALUES
+from genevalcli.errors import InputError, Key, SettingError
 from genevalcli.io.delimited import DelimitedText
 from genevalcli.io.table import Table, match_name
 
 ROLE_NAMES = {
     "animal": ("animal", "id"),
     "sire": ("sire", "father", "dad"),
-    "dam": ("dam", "mother", "mum", "mom"),
+    "dam": ("dam", "mother", "mum", "mom", "mgs"),
 }
+
+
+@dataclass(frozen=True)
+class PedigreeTable:
+    table: Table
+    roles: dict[str, str]  # the column of the animal, the sire and the dam
+    sexes_known: bool  # whether anything but their position tells sire from dam
+
+    def ids(self, column: str, unknown: Sequence[str]) -> pa.Array:
+        return replace(self.table, missing=()).text(column, unknown)
 
 
 def role_of(column: str) -> str | None:
@@ -24,9 +37,18 @@ def role_of(column: str) -> str | None:
     return next((role for role, names in ROLE_NAMES.items() if word in names), None)
 
 
-def read_pedigree(source: PedigreeSource, folder: Path) -> Table:
-    """The pedigree's table, with its columns renamed to `animal`, `sire` and `dam`."""
+def read_pedigree(
+    source: PedigreeSource, folder: Path, extra: Mapping[Key, str] | None = None
+) -> PedigreeTable:
+    """The pedigree's table, with the `extra` columns that other settings name."""
     asked = {role: name for role in ROLE_NAMES if (name := getattr(source, role))}
+    keys = (*ROLE_NAMES, "born", "clone_of")
+    named: dict[Key, str] = {
+        ("pedigree", key): name for key in keys if (name := getattr(source, key))
+    }
+    for index, name in enumerate((source.groups.by or []) if source.groups else []):
+        named["pedigree", "groups", "by", index] = name
+    named |= extra or {}
     shown = source.file if isinstance(source.file, str) else "the pedigree DataFrame"
 
     def assign(header: list[str]) -> dict[str, str]:
@@ -38,18 +60,18 @@ def read_pedigree(source: PedigreeSource, folder: Path) -> Table:
             return None
         return [*ROLE_NAMES, *[""] * (len(text.first_rows[line]) - 3)]
 
-    table = source.read(
-        folder,
-        "pedigree",
-        [*asked.values(), *(name for names in ROLE_NAMES.values() for name in names)],
-        select=lambda header: list(assign(header).values()),
-        name_columns=name_columns,
-    )
-    for role, name in asked.items():
+    def select(header: list[str]) -> list[str]:
+        others = (match_name(name, header) for name in named.values())
+        return [*assign(header).values(), *filter(None, others)]
+
+    known_names = [*named.values(), *(name for names in ROLE_NAMES.values() for name in names)]
+    table = source.read(folder, "pedigree", known_names, select=select, name_columns=name_columns)
+    for key, name in named.items():
         if not table.has(name):
-            raise SettingError(("pedigree", role), table.no_such_column(name))
-    columns = {role: table.columns[name] for role, name in assign(table.header).items()}
-    return replace(table, header=list(columns), columns=columns)
+            raise SettingError(key, table.no_such_column(name))
+    roles = assign(table.header)
+    sexes_known = any(role in asked or role_of(roles[role]) == role for role in ("sire", "dam"))
+    return PedigreeTable(replace(table, missing=tuple(MISSING_VALUES)), roles, sexes_known)
 
 
 def _is_animal(text: DelimitedText, line: int, unknown: Sequence[str]) -> bool:

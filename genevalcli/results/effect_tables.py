@@ -2,12 +2,13 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from genevalcli.compiled import Floats2
+from genevalcli.compiled import Floats2, Longs
 from genevalcli.engines.fit import Estimates, Fit
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
-from genevalcli.pedigree.building import Pedigree
+from genevalcli.model.random import RandomEffectOf
 from genevalcli.results.variance_tables import with_gaps
 
 _TEXT, _NUMBER = pa.string(), pa.float64()
@@ -20,12 +21,25 @@ NOTES = pa.schema(
 
 
 def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str, pa.Table]:
+    fixed = [_fixed_effects(model, description, fit.solutions.fixed)]
+    random = [EFFECTS.empty_table()]
+    base = description.inheritance and description.inheritance.base
+    for effect, estimates in zip(description.effects, fit.solutions.random, strict=True):
+        if not effect.genetic:
+            random += _effect_rows(
+                effect.name, effect, estimates, effect.levels.labels, effect.levels.shown
+            )
+        elif base and effect.settings.relationship == "pedigree":
+            name = f"{effect.name}_{'metafounder' if base.kind == 'metafounders' else 'group'}"
+            rows = _effect_rows(name, effect, estimates, base.labels, np.arange(len(base.labels)))
+            (fixed if base.kind == "fixed" else random).extend(rows)
+
     tables = {}
-    if description.pedigree:
-        tables["breeding_values"] = _breeding_values(model, description, description.pedigree, fit)
+    if any(effect.genetic for effect in description.effects):
+        tables["breeding_values"] = _breeding_values(model, description, fit)
     return tables | {
-        "fixed_effects": _fixed_effects(model, description, fit.solutions.fixed),
-        "random_effects": _random_effects(model, description, fit),
+        "fixed_effects": pa.concat_tables(fixed),
+        "random_effects": pa.concat_tables(random),
         "record_notes": _record_notes(description),
     }
 
@@ -36,29 +50,60 @@ def _errors(estimates: Estimates) -> np.ndarray:
     return np.sqrt(np.maximum(estimates.error_variances, 0))
 
 
-def _breeding_values(
-    model: Model, description: Description, pedigree: Pedigree, fit: Fit
-) -> pa.Table:
-    columns = {"animal": pedigree.ids}
-    for role, parents in (("sire", pedigree.sire), ("dam", pedigree.dam)):
-        columns[role] = pedigree.ids.take(pa.array(parents, mask=parents < 0))
-    columns["inbreeding"] = pa.array(pedigree.inbreeding)
-
-    genetic = [index for index, one in enumerate(description.effects) if one.on_pedigree]
+def _breeding_values(model: Model, description: Description, fit: Fit) -> pa.Table:
+    genetic = [index for index, one in enumerate(description.effects) if one.genetic]
+    columns = _animals(description, [description.effects[index] for index in genetic])
     for index in genetic:
-        term, estimates = model.random[index], fit.solutions.random[index]
-        prior = np.outer(term.relationship.variances, np.diag(fit.variances.matrices[index]))
-        errors, scales = _errors(estimates), term.covariance.scales
+        term, effect, estimates = (
+            model.random[index],
+            description.effects[index],
+            fit.solutions.random[index],
+        )
+        levels, row = effect.levels, None
+        if levels.labels is not columns["animal"]:
+            row = pc.index_in(columns["animal"], levels.labels)
+        variances = np.diag(term.outputs @ fit.variances.matrices[index] @ term.outputs.T)
+        prior = np.outer(term.relationship.variances[levels.shown], variances)
+        errors = _errors(estimates)[levels.shown]
         numbers = {
-            "ebv": estimates.values * scales,
-            "se": errors * scales,
+            "ebv": estimates.values[levels.shown],
+            "se": errors,
             "rel": _reliabilities(errors, prior),
         }
         prefix = "" if index == genetic[0] else f"{term.name}_"
-        for at, component in enumerate(term.covariance.components):
+        for at, output in enumerate(effect.outputs):
             for kind, values in numbers.items():
-                columns[f"{kind}_{prefix}{component}"] = with_gaps(values[: len(pedigree), at])
+                name, column = f"{kind}_{prefix}{output}", with_gaps(values[:, at])
+                columns[name] = column if row is None else column.take(row)
     return pa.table(columns)
+
+
+def _animals(description: Description, effects: list[RandomEffectOf]) -> dict[str, pa.Array]:
+    """The pedigree's animals, followed by any that only a relationship file has."""
+    pedigree, inheritance = description.records.pedigree, description.inheritance
+    parts = []
+    if pedigree and inheritance:
+        sire, dam = map(pedigree.named, pedigree.parents[pedigree.genotype].T)
+        parts.append([pedigree.ids, sire, dam, pa.array(inheritance.inbreeding[pedigree.genotype])])
+    for effect in effects:
+        if effect.settings.relationship != "pedigree":
+            ids, nobody = effect.levels.labels, pa.nulls(len(effect.levels.labels), _TEXT)
+            own = [
+                ids,
+                nobody,
+                nobody,
+                pa.array(effect.levels.relationship.variances[: len(ids)] - 1),
+            ]
+            known = pa.chunked_array([part[0] for part in parts], _TEXT)
+            parts.append([column.filter(pc.invert(pc.is_in(ids, known))) for column in own])
+    columns = (
+        parts[0]
+        if len(parts) == 1
+        else [pa.concat_arrays(pieces) for pieces in zip(*parts, strict=True)]
+    )
+    source = description.residual.config.pedigree
+    third = "mgs" if source and source.kind == "sire-mgs" else "dam"
+    return dict(zip(("animal", "sire", third, "inbreeding"), columns, strict=True))
 
 
 def _reliabilities(errors: Floats2, prior: Floats2) -> Floats2:
@@ -71,31 +116,30 @@ def _fixed_effects(model: Model, description: Description, estimates: Estimates)
     set_to_zero = np.diff(model.fixed_report.matrix.indptr) == 0
     errors = np.where(set_to_zero, np.nan, _errors(estimates))
     numbers = [with_gaps(estimates.values), with_gaps(errors)]
-    return pa.table([*description.fixed_labels.columns, *numbers], schema=EFFECTS)
+    return pa.table([*description.fixed.labels.columns, *numbers], schema=EFFECTS)
 
 
-def _random_effects(model: Model, description: Description, fit: Fit) -> pa.Table:
-    parts = [EFFECTS.empty_table()]
-    for term, effect, estimates in zip(
-        model.random, description.effects, fit.solutions.random, strict=True
-    ):
-        if effect.on_pedigree:
-            continue
-        scales, errors = term.covariance.scales, _errors(estimates)
-        for at, component in enumerate(term.covariance.components):
-            labels = [
-                pa.repeat(term.name, term.levels),
-                effect.labels,
-                pa.repeat(component, term.levels),
-            ]
-            numbers = [with_gaps(one[:, at] * scales[at]) for one in (estimates.values, errors)]
-            parts.append(pa.table(labels + numbers, schema=EFFECTS))
-    return pa.concat_tables(parts)
+def _effect_rows(
+    name: str, effect: RandomEffectOf, estimates: Estimates, labels: pa.Array, levels: Longs
+) -> list[pa.Table]:
+    numbers = estimates.values[levels].T, _errors(estimates)[levels].T
+    return [
+        pa.table(
+            [
+                pa.repeat(name, len(labels)),
+                labels,
+                pa.repeat(output, len(labels)),
+                *map(with_gaps, own),
+            ],
+            schema=EFFECTS,
+        )
+        for output, *own in zip(effect.outputs, *numbers, strict=True)
+    ]
 
 
 def _record_notes(description: Description) -> pa.Table:
     parts = [NOTES.empty_table()]
-    for note in description.notes:
+    for note in description.records.notes:
         file, *rest = (
             pa.repeat(pa.scalar(text, _TEXT), len(note.lines))
             for text in (note.file, note.trait, note.action, note.reason)

@@ -1,60 +1,117 @@
 """Variance components and the genetic parameters that are functions of them.
 
-Every function takes matrices with any leading axes, so one definition serves point estimates,
-posterior draws and the derivatives behind standard errors.
+Every definition takes matrices with any leading axes, so one serves point estimates, posterior
+draws and the derivatives behind standard errors.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import combinations, combinations_with_replacement
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
+import pyarrow as pa
 
+from genevalcli.compiled import Floats
+from genevalcli.errors import SettingError, suggestion
+from genevalcli.io.expressions import Expression
+from genevalcli.io.table import Table
 from genevalcli.model.building import Description
-from genevalcli.model.form import Covariance, Model
-from genevalcli.model.random import EffectMeaning
+from genevalcli.model.form import Model
+from genevalcli.model.random import Part, RandomEffectOf
 
 VARIANCE = "variance"
 PHENOTYPIC = "phenotypic"
 # A sire passes on half its breeding value, and so a quarter of the genetic variance.
 GENETIC_MULTIPLE = {"animal": 1, "sire": 4}
+CURVE_POINTS = 11
+
+Times = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
 class Quantity:
     parameter: str
-    effect: str
-    first: str
-    second: str
+    effect: str | None
+    first: str | None
+    second: str | None
     value: np.ndarray
-    entries: list[tuple[int, int, int]]  # it is at a bound if all these are: matrix, row, column
+    # It is at a bound if all these are: matrix, row and column.
+    entries: list[tuple[int, int, int]] = field(default_factory=list)
+    times: Times = None
 
     @property
     def name(self) -> str:
-        traits = [self.first] if self.first == self.second else [self.first, self.second]
-        return ":".join([self.parameter, self.effect, *traits])
+        traits = dict.fromkeys((self.first, self.second))
+        times = [f"{time:g}" for time in self.times or ()]
+        return ":".join(filter(None, [self.parameter, self.effect, *traits, *times]))
 
 
-def quantities(
-    model: Model, description: Description, matrices: list[np.ndarray]
-) -> list[Quantity]:
-    """Every variance and covariance, then every genetic parameter, in the user's units."""
-    covariances = model.covariances
-    values = [
-        one.in_user_units(matrix) * (one.informed if one.estimated else 1)
-        for one, matrix in zip(covariances, matrices, strict=True)
-    ]
-    found = [
-        Quantity(VARIANCE, one.effect, *_pair(one, i, j), values[index][..., i, j], [(index, i, j)])
-        for index, one in enumerate(covariances)
-        for i, j in combinations_with_replacement(range(len(one.components)), 2)
-    ]
-    with np.errstate(all="ignore"):
-        return [*found, *_genetic_parameters(covariances, description, values)]
+class Definitions:
+    def __init__(
+        self, model: Model, description: Description, functions: Mapping[str, str]
+    ) -> None:
+        self.model, self.description = model, description
+        self._functions = {
+            name: Expression(text, ("inference", "functions", name))
+            for name, text in functions.items()
+        }
+        self._timeline = _Timeline.of(description)
+        self.quantities([one.start for one in model.covariances], curves=False)  # Checks the names.
+
+    def quantities(self, matrices: list[np.ndarray], curves: bool = True) -> list[Quantity]:
+        """Every variance and covariance, then every genetic parameter, in the user's units."""
+        values = [
+            one.in_user_units(matrix * (one.informed | ~one.free))
+            for one, matrix in zip(self.model.covariances, matrices, strict=True)
+        ]
+        at = _Matrices(self.model, self.description, values, self._timeline)
+        with np.errstate(all="ignore"):
+            found = [*at.components(), *at.ratios(None), *at.correlations()]
+            found += self._user_functions(found)
+            return found + list(at.along_curves()) if curves and self._timeline else found
+
+    def _user_functions(self, found: list[Quantity]) -> list[Quantity]:
+        if not self._functions:
+            return []
+        known = {one.name: one.value for one in found}
+        for one, covariance in product(found, self.model.covariances):
+            if one.parameter == VARIANCE and one.effect == covariance.effect:
+                names = [
+                    f"{one.effect}.{one.first}.{one.second}",
+                    f"{one.effect}.{one.second}.{one.first}",
+                ]
+                names += [f"{one.effect}.{one.first}"] * (one.first == one.second)
+                known |= dict.fromkeys(
+                    names + [covariance.effect] * (len(covariance.components) == 1), one.value
+                )
+        shape, results = found[0].value.shape, []
+        for name, expression in self._functions.items():
+            for column in expression.columns:
+                if column not in known:
+                    advice = suggestion(column, sorted(known, key=len))
+                    raise SettingError(
+                        expression.key, f"'{column}' is not a variance of this model. {advice}"
+                    )
+            numbers = {column: np.ravel(known[column]) for column in expression.columns}
+            columns = {
+                column: pa.array(one, mask=~np.isfinite(one)) for column, one in numbers.items()
+            }
+            table = Table(name, list(columns), columns, np.arange(found[0].value.size))
+            known[name] = expression.evaluate(table).reshape(shape)
+            results.append(Quantity(name, None, None, None, known[name]))
+        return results
 
 
 def heritability_formulas(description: Description) -> dict[str, str]:
-    counted = [one.name for one in description.effects if one.in_phenotypic_variance]
+    counted = []
+    for one in description.effects:
+        multiple = np.sum(np.square(one.weights))
+        own = [one.name if multiple == 1 else f"{multiple:g} * {one.name}"]
+        own += [f"{one.name}_maternal"] * bool(one.settings.maternal)
+        own += [f"cov({one.name}, {one.name}_maternal)"] * bool(
+            one.settings.maternal and _kinship(one)
+        )
+        counted += own * one.settings.in_phenotypic_variance
     total = " + ".join([*counted, "residual"])
     return {
         one.name: f"{'4 * ' * (one.role == 'sire')}{one.name} / ({total})"
@@ -63,55 +120,226 @@ def heritability_formulas(description: Description) -> dict[str, str]:
     }
 
 
-def _pair(covariance: Covariance, row: int, column: int) -> tuple[str, str]:
-    return covariance.components[row], covariance.components[column]
+def _kinship(effect: RandomEffectOf) -> float:
+    """The relationship between a record's direct level and its maternal one."""
+    return 0.5 if effect.genetic and effect.role == "animal" else 0.0
 
 
-def _genetic_parameters(
-    covariances: list[Covariance], description: Description, values: list[np.ndarray]
-) -> Iterator[Quantity]:
-    traits, effects = description.traits, description.effects
-    phenotypic = values[-1].copy()
-    for effect, matrix in zip(effects, values, strict=False):
-        if effect.in_phenotypic_variance:
-            phenotypic[(..., *np.ix_(effect.traits, effect.traits))] += matrix
+@dataclass(frozen=True)
+class _Timeline:
+    """The column of the first curve, the points to report, and the residual classes found there."""
 
-    def share(
-        parameter: str, name: str, trait: int, parts: list[EffectMeaning], times: int = 1
-    ) -> Quantity:
-        entries = [(effects.index(one), *[one.traits.index(trait)] * 2) for one in parts]
-        total = sum(values[index][..., i, j] for index, i, j in entries)
-        ratio = times * total / phenotypic[..., trait, trait]
-        return Quantity(parameter, name, traits[trait], traits[trait], ratio, entries)  # type: ignore[arg-type]
+    column: str
+    points: Floats
+    classes: dict[tuple[int, float], list[int]]  # by trait and point
 
-    for effect in effects:
-        for trait in effect.traits if effect.role else ():
-            yield share(
-                "heritability", effect.name, trait, [effect], GENETIC_MULTIPLE[effect.role or ""]
-            )
-    for trait in range(len(traits)):
-        lasting = [one for one in effects if one.individual and trait in one.traits]
-        if any(one.repeated for one in lasting):
-            yield share("repeatability", "+".join(one.name for one in lasting), trait, lasting)
-    for effect in effects:
-        for trait in effect.traits:
-            yield share("variance_ratio", effect.name, trait, [effect])
-
-    for index, (one, matrix) in enumerate(zip(covariances, values, strict=True)):
-        for i, j in combinations(range(len(one.components)), 2):
-            if one.informed[i, j] or not one.estimated:
-                correlation = _correlation(matrix, i, j)
-                yield Quantity(
-                    "correlation", one.effect, *_pair(one, i, j), correlation, [(index, i, j)]
-                )
-    for i, j in combinations(range(len(traits)), 2):
-        yield Quantity(
-            "correlation", PHENOTYPIC, traits[i], traits[j], _correlation(phenotypic, i, j), []
+    @classmethod
+    def of(cls, description: Description) -> "_Timeline | None":
+        effect = min(
+            description.effects, key=lambda one: (not one.curve, not one.role), default=None
         )
-    for i, name in enumerate(traits):
-        yield Quantity("phenotypic_variance", PHENOTYPIC, name, name, phenotypic[..., i, i], [])
+        if not (effect and effect.curve and effect.settings.curve and effect.times is not None):
+            return None
+        points = np.unique(
+            [*np.linspace(*effect.curve.limits, CURVE_POINTS), *effect.settings.curve.at]
+        )
+        classes, class_of = {}, description.residual.class_of
+        for trait, rows in enumerate(description.records.observed.T):
+            low, high = np.full((2, len(description.residual.classes)), [[np.inf], [-np.inf]])
+            np.minimum.at(low, class_of[rows], effect.times[rows])
+            np.maximum.at(high, class_of[rows], effect.times[rows])
+            for point in points:
+                gaps = np.maximum(np.maximum(low - point, point - high), 0)
+                classes[trait, point] = np.flatnonzero(gaps == gaps.min()).tolist()
+        return cls(effect.settings.curve.column, points, classes)
 
 
-def _correlation(matrix: np.ndarray, i: int, j: int) -> np.ndarray:
-    ratio = matrix[..., i, j] / np.sqrt(matrix[..., i, i]) / np.sqrt(matrix[..., j, j])
-    return ratio if np.iscomplexobj(ratio) else np.clip(ratio, -1, 1)
+@dataclass(frozen=True)
+class _Matrices:
+    """The definitions, for matrices in the user's units. Without times, a curve is averaged."""
+
+    model: Model
+    description: Description
+    values: list[np.ndarray]
+    timeline: _Timeline | None
+
+    def components(self) -> Iterator[Quantity]:
+        for index, one in enumerate(self.model.covariances):
+            for i, j in combinations_with_replacement(np.flatnonzero(np.diag(one.informed)), 2):
+                names = one.effect, one.components[i], one.components[j]
+                yield Quantity(VARIANCE, *names, self.values[index][..., i, j], [(index, i, j)])
+
+    def ratios(self, time: float | None) -> list[Quantity]:
+        found = [
+            one
+            for trait in range(len(self.description.traits))
+            for residual, suffix in self._residual_classes(trait, time)
+            for one in self._ratios_of(
+                trait, residual, suffix, None if time is None else (time, time)
+            )
+        ]
+        kinds = [
+            "heritability",
+            "total_heritability",
+            "repeatability",
+            "variance_ratio",
+            "phenotypic_variance",
+        ]
+        return sorted(found, key=lambda one: kinds.index(one.parameter))
+
+    def correlations(self) -> Iterator[Quantity]:
+        for index, (one, matrix) in enumerate(
+            zip(self.model.covariances, self.values, strict=True)
+        ):
+            for i, j in combinations(range(len(one.components)), 2):
+                if one.informed[i, j] or (not one.estimated and one.start[i, j]):
+                    value = _correlation(matrix[..., i, j], matrix[..., i, i], matrix[..., j, j])
+                    yield Quantity(
+                        "correlation",
+                        one.effect,
+                        one.components[i],
+                        one.components[j],
+                        value,
+                        [(index, i, j)],
+                    )
+        traits = self.description.traits
+        for i, j in combinations(range(len(traits)), 2):
+            both = [one for one in self._residual_classes(i) if one in self._residual_classes(j)]
+            for residual, suffix in both:
+                value = _correlation(
+                    *(self._phenotypic(a, b, residual, None) for a, b in ((i, j), (i, i), (j, j)))
+                )
+                yield Quantity("correlation", PHENOTYPIC + suffix, traits[i], traits[j], value)
+
+    def along_curves(self) -> Iterator[Quantity]:
+        assert self.timeline
+        points = self.timeline.points.tolist()
+        for time in points:
+            yield from self.ratios(time)
+        for index, effect in enumerate(self.description.effects):
+            if not self._follows_timeline(effect):
+                continue
+            cells = [(part, time) for part in effect.parts for time in points]
+            variances = [self._between(index, part, part, (time, time)) for part, time in cells]
+            for (part, time), value in zip(cells, variances, strict=True):
+                yield Quantity(
+                    VARIANCE, effect.name, part.name, part.name, value, times=(time, time)
+                )
+            # Between times within a trait, and between traits at one time.
+            for i, j in combinations(range(len(cells)), 2):
+                (this, first), (that, second) = cells[i], cells[j]
+                if this == that or first == second:
+                    value = _correlation(
+                        self._between(index, this, that, (first, second)),
+                        variances[i],
+                        variances[j],
+                    )
+                    yield Quantity(
+                        "correlation",
+                        effect.name,
+                        this.name,
+                        that.name,
+                        value,
+                        times=(first, second),
+                    )
+
+    def _ratios_of(
+        self, trait: int, residual: int, suffix: str, times: Times
+    ) -> Iterator[Quantity]:
+        effects, name = self.description.effects, self.description.traits[trait]
+        total = self._phenotypic(trait, trait, residual, times)
+
+        def ratio(
+            parameter: str, effect: str, of: str, value: np.ndarray, parts: list[tuple[int, Part]]
+        ) -> Quantity:
+            entries = [
+                (index, at, at)
+                for index, part in parts
+                for at in range(part.components.start, part.components.stop)
+            ]
+            return Quantity(parameter, effect + suffix, of, of, value / total, entries, times)
+
+        own = [
+            (index, part)
+            for index, one in enumerate(effects)
+            for part in one.parts
+            if part.trait == trait
+        ]
+        for index, part in own:
+            effect, variance = effects[index], self._between(index, part, part, times)
+            yield ratio("variance_ratio", effect.name, part.name, variance, [(index, part)])
+            if effect.role == "animal" or (effect.role and not part.maternal):
+                genetic = GENETIC_MULTIPLE[effect.role] * variance
+                yield ratio("heritability", effect.name, part.name, genetic, [(index, part)])
+            pair = [one for one in own if one[0] == index]
+            if effect.role == "animal" and part.maternal and len(pair) == 2:
+                direct = pair[0][1]
+                value = (
+                    self._between(index, direct, direct, times)
+                    + 1.5 * self._between(index, direct, part, times)
+                    + variance / 2
+                )
+                yield ratio("total_heritability", effect.name, name, value, pair)
+
+        lasting = [(index, part) for index, part in own if effects[index].individual]
+        if any(
+            effects[index].most_records[part.name] > 1
+            for index, part in lasting
+            if not part.maternal
+        ):
+            indices = list(dict.fromkeys(index for index, _ in lasting))
+            value = sum(self._contribution(index, trait, trait, times) for index in indices)
+            yield ratio(
+                "repeatability",
+                "+".join(effects[index].name for index in indices),
+                name,
+                value,
+                lasting,
+            )
+        yield Quantity("phenotypic_variance", PHENOTYPIC + suffix, name, name, total, times=times)
+
+    def _residual_classes(self, trait: int, time: float | None = None) -> list[tuple[int, str]]:
+        """The classes with records of a trait, and the ending that marks each in a name."""
+        covariances = self.model.residual.covariances
+        chosen = [index for index, one in enumerate(covariances) if one.informed[trait, trait]]
+        if time is not None and self.timeline:
+            chosen = self.timeline.classes[trait, time]
+            if len(chosen) == 1:
+                return [(chosen[0], "")]
+        return [(index, covariances[index].effect.removeprefix("residual")) for index in chosen]
+
+    def _follows_timeline(self, effect: RandomEffectOf) -> bool:
+        curve = effect.settings.curve
+        return bool(curve and self.timeline and curve.column == self.timeline.column)
+
+    def _between(self, index: int, this: Part, that: Part, times: Times) -> np.ndarray:
+        """The covariance of two parts of one level."""
+        effect = self.description.effects[index]
+        moments = effect.moments
+        if times and effect.curve and self._follows_timeline(effect):
+            moments = np.outer(*effect.curve(np.array(times)))
+        return np.sum(
+            self.values[index][..., this.components, that.components] * moments, axis=(-2, -1)
+        )
+
+    def _contribution(self, index: int, first: int, second: int, times: Times) -> np.ndarray:
+        """What an effect adds to the covariance of two traits on one record."""
+        effect = self.description.effects[index]
+        multiples = [np.sum(np.square(effect.weights)), _kinship(effect), 1.0]
+        return sum(
+            multiples[this.maternal + that.maternal] * self._between(index, this, that, times)
+            for this, that in product(effect.parts, repeat=2)
+            if (this.trait, that.trait) == (first, second)
+        )
+
+    def _phenotypic(self, first: int, second: int, residual: int, times: Times) -> np.ndarray:
+        effects = self.description.effects
+        return self.values[len(effects) + residual][..., first, second] + sum(
+            self._contribution(index, first, second, times)
+            for index, effect in enumerate(effects)
+            if effect.settings.in_phenotypic_variance
+        )
+
+
+def _correlation(covariance: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.clip(covariance / np.sqrt(first) / np.sqrt(second), -1, 1)

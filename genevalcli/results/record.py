@@ -12,6 +12,7 @@ from genevalcli.engines.fit import Fit
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.results.parameters import heritability_formulas
+from genevalcli.results.signature import fit_signature
 from genevalcli.version import VERSION
 
 FORMAT_VERSION = 1
@@ -31,7 +32,12 @@ def run_record(
         "warnings": description.warnings + fit.warnings + _boundary_warnings(components),
         "counts": _counts(model, description),
         "heritability_formula": heritability_formulas(description),
-        "priors": _priors(model),
+        "base": _base(description),
+        "curve_ranges": {one.name: one.curve.limits for one in description.effects if one.curve},
+        "priors": _priors(model, config.method == "gibbs"),
+        "comparison": fit_signature(config, model, description)
+        if config.method == "reml"
+        else None,
         "config": config.model_dump(mode="json", fallback=lambda _: "(DataFrame)"),
         "checksums": {name: f"sha256:{digest}" for name, digest in description.checksums.items()},
         "versions": {"geneval": VERSION, "python": platform.python_version()}
@@ -44,9 +50,9 @@ def _counts(model: Model, description: Description) -> dict[str, Any]:
     used = len(model.response)
     by_trait = model.observed.sum(axis=0).tolist()
     return {
-        "records_read": description.rows_read,
+        "records_read": description.records.rows_read,
         "records_used": used,
-        "records_dropped": description.rows_read - used,
+        "records_dropped": description.records.rows_read - used,
         "observations": dict(zip(description.traits, by_trait, strict=True)),
         "notes": [
             {
@@ -55,19 +61,41 @@ def _counts(model: Model, description: Description) -> dict[str, Any]:
                 "trait": one.trait,
                 "records": len(one.lines),
             }
-            for one in description.notes
+            for one in description.records.notes
         ],
-        **(description.pedigree.counts if description.pedigree else {}),
+        **_pedigree_counts(description),
         "levels": {term.name: term.levels for term in model.random},
         "fixed_rank": model.rank,
         "equations": sum(term.levels * term.width for term in model.terms),
     }
 
 
-def _priors(model: Model) -> dict[str, Any]:
+def _pedigree_counts(description: Description) -> dict[str, int]:
+    pedigree, inheritance = description.records.pedigree, description.inheritance
+    if not (pedigree and inheritance):
+        return {}
+    inbred = int(np.count_nonzero(inheritance.inbreeding[pedigree.genotype]))
+    return pedigree.counts | {"inbred_animals": inbred, "groups": inheritance.groups}
+
+
+def _base(description: Description) -> str | None:
+    """What breeding values, and so their errors, are measured from."""
+    if not description.inheritance:
+        return None
+    return {
+        None: "the population that unknown parents come from",
+        "fixed": "the average of the groups, weighted by the unknown parents in each",
+        "random": "the population that the groups come from",
+        "metafounders": "the population that the metafounders come from",
+    }[description.inheritance.base.kind if description.inheritance.base else None]
+
+
+def _priors(model: Model, sampled: bool) -> dict[str, Any]:
     """Each prior in the terms of the config, with the median that it gives each variance."""
-    priors = {}
+    priors: dict[str, dict[str, Any]] = {}
     for one in model.covariances:
+        if one.rank and sampled:
+            priors[one.effect] = {"distribution": "loadings normal, with the phenotypic SD"}
         if one.prior:
             from scipy.special import chdtri
 

@@ -1,5 +1,6 @@
 """The closing summary, for a person to read at a glance."""
 
+import re
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,14 +21,18 @@ def summarise_run(
     blocks = [_verdict(record) + _counts(record["counts"])]
     blocks.append(_estimates("Variance components", tables["variance_components"].to_pylist()))
     headline = [
-        row | {"effect": f"{row['parameter']} ({row['effect']})"}
+        row | {"effect": row["parameter"] + (f" ({row['effect']})" if row["effect"] else "")}
         for row in tables["genetic_parameters"].to_pylist()
-        if row["parameter"] in ("heritability", "repeatability", "correlation")
+        if row["parameter"] not in ("variance_ratio", "phenotypic_variance")
     ]
     blocks.append(_estimates("Genetic parameters", headline))
+    if "fixed_tests" in tables:
+        blocks.append(_tests(tables["fixed_tests"]))
     blocks.append(_priors(record["priors"]))
     if "breeding_values" in tables:
         blocks.append(_top_animals(tables["breeding_values"]))
+        if record["counts"].get("groups"):
+            blocks[-1].append(f"  The base is {record['base']}.")
     blocks.append(
         [
             textwrap.fill(f"Warning: {text}", 100, subsequent_indent="  ")
@@ -43,7 +48,9 @@ def _verdict(record: dict[str, Any]) -> list[str]:
     ending = "converged" if record["converged"] else "DID NOT CONVERGE"
     iterations = counted(record["iterations"], "iteration")
     if record["method"] == "reml":
-        return [f"REML {ending} in {iterations}; log-likelihood {record['log_likelihood']:.4f}."]
+        name = "REML" if record["likelihood"] == "restricted" else "Maximum likelihood"
+        name += " with priors" * bool(record["priors"])
+        return [f"{name} {ending} in {iterations}; log-likelihood {record['log_likelihood']:.4f}."]
     if record["method"] == "gibbs":
         chains = counted(record["config"]["gibbs"]["chains"], "chain")
         return [f"Gibbs sampling {ending}, with {chains} of {iterations}."]
@@ -59,7 +66,7 @@ def _counts(counts: dict[str, Any]) -> list[str]:
         f"Records: {counts['records_used']:,} used of {counts['records_read']:,} ({by_trait})."
     ]
     for note in counts["notes"]:
-        action = "dropped" if note["action"] == "dropped" else "given a level of their own"
+        action = note["action"].replace("own level", "given a level of their own")
         scope = f" for {note['trait']}" if note["trait"] else ""
         lines.append(f"  {note['records']:,} {action}{scope}: {note['reason']}")
     if "animals" in counts:
@@ -70,6 +77,8 @@ def _counts(counts: dict[str, Any]) -> list[str]:
             "parents_without_a_row": "parents had no row and were added as founders",
             "recorded_animals_added": "recorded animals were not in it and were added as founders",
             "repeated_pedigree_rows": "repeated rows were merged",
+            "clones": "clones share the value of their original",
+            "groups": "groups stand for unknown parents",
         }
         lines += [f"  {counts[key]:,} {text}" for key, text in remarks.items() if counts[key]]
     return lines
@@ -101,7 +110,7 @@ def _estimates(title: str, rows: list[dict[str, Any]]) -> list[str]:
     shown = [name for name in digits if any(row.get(name) is not None for row in rows)]
     lines = [[title, "", *shown, ""]]
     for row in rows:
-        traits = ", ".join(dict.fromkeys((row["trait1"], row["trait2"])))
+        traits = ", ".join(dict.fromkeys((row["trait1"] or "", row["trait2"] or "")))
         status = row.get("status", "").replace("estimated", "")
         lines.append(
             [f"  {row['effect']}", traits, *(_number(row[n], digits[n]) for n in shown), status]
@@ -110,16 +119,38 @@ def _estimates(title: str, rows: list[dict[str, Any]]) -> list[str]:
 
 
 def _priors(priors: dict[str, Any]) -> list[str]:
-    lines = [
-        f"  {effect}: df {prior['df']:g}, scale "
-        + ", ".join(_number(row[at], 4) for at, row in enumerate(prior["scale"]))
-        for effect, prior in priors.items()
+    lines = [f"  {effect}: {prior['distribution']}" for effect, prior in priors.items()]
+    for at, prior in enumerate(priors.values()):
+        if "scale" in prior:
+            scale = ", ".join(_number(row[place], 4) for place, row in enumerate(prior["scale"]))
+            lines[at] += f", df {prior['df']:g}, scale {scale}"
+    return ["Priors", *lines] if lines else []
+
+
+def _tests(table: pa.Table) -> list[str]:
+    digits = {"df": 6, "denominator_df": 4, "f": 4, "p_value": 2}
+    rows = [
+        [
+            f"  {row['effect']}",
+            row["trait"],
+            *(_number(row[name], size) for name, size in digits.items()),
+        ]
+        for row in table[:MOST_ROWS].to_pylist()
     ]
-    return ["Inverse Wishart priors", *lines] if lines else []
+    return _aligned([["Tests of fixed effects", "", *digits], *rows], 2)
 
 
 def _top_animals(values: pa.Table) -> list[str]:
-    shown = values.column_names[4:7]
+    # The coefficients of a curve mean little, so the last summary of it is shown if there is one.
+    first = 4
+    if values.column_names[4].endswith("_L0"):
+        stem = values.column_names[4].removesuffix("L0")
+        first = max(
+            at
+            for at, name in enumerate(values.column_names)
+            if name.startswith(stem) and not re.search(r"_L[1-9]\d*$", name)
+        )
+    shown = values.column_names[first : first + 3]
     best = values.take(pc.select_k_unstable(values, TOP_ANIMALS, [(shown[0], "descending")]))
     shown = [name for name in shown if best[name].null_count == 0]
     rows = [

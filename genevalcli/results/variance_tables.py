@@ -1,17 +1,19 @@
 """The tables of variance components, genetic parameters and posterior draws."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.gibbs.diagnostics import summarise
-from genevalcli.model.building import Description
-from genevalcli.model.form import Model
-from genevalcli.results.parameters import VARIANCE, Quantity, quantities
+from genevalcli.results.parameters import VARIANCE, Definitions, Quantity
 
-# The imaginary step that differentiates a function without the cancellation of a difference.
-COMPLEX_STEP = 1e-30
+# The step of a central difference, in standard errors.
+STEP = 1e-4
+# Beyond this, the digits of a variance are the rounding of its change of units.
+DIGITS = 12
 
 
 def with_gaps(values: np.ndarray) -> pa.Array:
@@ -19,74 +21,83 @@ def with_gaps(values: np.ndarray) -> pa.Array:
     return pa.array(values + 0.0, mask=~np.isfinite(values))  # Adding zero turns -0 into 0.
 
 
-def monitored(
-    model: Model, description: Description, draws: list[np.ndarray]
-) -> tuple[list[str], Floats3]:
-    found = quantities(model, description, draws)
+def monitored(definitions: Definitions, draws: list[np.ndarray]) -> tuple[list[str], Floats3]:
+    found = definitions.quantities(draws, curves=False)
     return [one.name for one in found], np.array([one.value for one in found])
 
 
 def variance_tables(
-    model: Model, description: Description, variances: Variances
+    definitions: Definitions, variances: Variances, intervals: Mapping[str, tuple[float, float]]
 ) -> dict[str, pa.Table]:
-    found = quantities(model, description, variances.matrices)
-    status = np.array([_status(model, variances, one) for one in found])
+    found = definitions.quantities(variances.matrices)
+    status = np.array([_status(definitions, variances, one) for one in found])
+    on_curve = np.array([one.times is not None for one in found])
     tables = {}
     if variances.draws is not None:
-        names, draws = monitored(model, description, variances.draws)
+        draws = np.array([one.value for one in definitions.quantities(variances.draws)])
         numbers = summarise(draws)
-        tables["samples"] = _samples(names, draws, np.asarray(variances.draw_iterations))
+        names = [one.name for one in found if not one.times]
+        tables["samples"] = _samples(names, draws[~on_curve], np.asarray(variances.draw_iterations))
     else:
-        errors = _standard_errors(model, description, variances, len(found))
+        errors = standard_errors(definitions, variances)
         numbers = {
             "estimate": np.array([one.value for one in found]),
             "se": np.where(status == "estimated", errors, np.nan),
         }
 
+    def rounded(values: Floats) -> pa.Array:
+        return with_gaps(np.array([float(f"{value:.{DIGITS}g}") for value in values]))
+
     rows = pa.table(
         {
             "parameter": [one.parameter for one in found],
-            "effect": [one.effect for one in found],
-            "trait1": [one.first for one in found],
-            "trait2": [one.second for one in found],
+            "effect": pa.array([one.effect for one in found], pa.string()),
+            "trait1": pa.array([one.first for one in found], pa.string()),
+            "trait2": pa.array([one.second for one in found], pa.string()),
         }
-        | {name: with_gaps(values) for name, values in numbers.items()}
+        | {name: rounded(values) for name, values in numbers.items()}
     )
-    count = sum(one.parameter == VARIANCE for one in found)
-    components = rows[:count].add_column(6, "status", pa.array(status[:count].tolist()))
+    component = np.array([one.parameter == VARIANCE for one in found]) & ~on_curve
+    parameters = rows
+    if intervals:
+        limits = np.array([intervals.get(one.name, (np.nan, np.nan)) for one in found])
+        parameters = rows.append_column("lower", rounded(limits[:, 0])).append_column(
+            "upper", rounded(limits[:, 1])
+        )
+    if on_curve.any():
+        times = np.array([one.times for one in found if one.times])
+        curves = rows.filter(on_curve).add_column(3, "time1", [times[:, 0]])
+        tables["curves"] = curves.add_column(5, "time2", [times[:, 1]])
+    components = rows.add_column(6, "status", [status.tolist()]).drop_columns("parameter")
     return {
-        "variance_components": components.drop_columns("parameter"),
-        "genetic_parameters": rows[count:],
+        "variance_components": components.filter(component),
+        "genetic_parameters": parameters.filter(~component & ~on_curve),
     } | tables
 
 
-def _status(model: Model, variances: Variances, quantity: Quantity) -> str:
+def _status(definitions: Definitions, variances: Variances, quantity: Quantity) -> str:
     boundary = variances.boundary
     if boundary and quantity.entries and all(boundary[m][i, j] for m, i, j in quantity.entries):
         return "boundary"
-    if quantity.parameter == VARIANCE:
+    if quantity.parameter == VARIANCE and not quantity.times:
         ((index, i, j),) = quantity.entries
-        covariance = model.covariances[index]
-        if not (covariance.estimated and covariance.informed[i, j]):
+        covariance = definitions.model.covariances[index]
+        if not (covariance.free[i, j] and covariance.informed[i, j]):
             return "given"
     return "estimated"
 
 
-def _standard_errors(
-    model: Model, description: Description, variances: Variances, count: int
-) -> Floats:
+def standard_errors(definitions: Definitions, variances: Variances) -> Floats:
     """The delta method: the root sum of squares of each quantity's slopes along the errors."""
-    if variances.errors is None:
-        return np.full(count, np.nan)
+    errors = variances.errors or [np.zeros((0, *matrix.shape)) for matrix in variances.matrices]
     nudged = [
-        matrix + 1j * COMPLEX_STEP * errors
-        for matrix, errors in zip(variances.matrices, variances.errors, strict=True)
+        matrix + STEP * np.array([own, -own])
+        for matrix, own in zip(variances.matrices, errors, strict=True)
     ]
-    found = quantities(model, description, nudged)
-    values = np.array([one.value for one in found])
-    errors = np.linalg.norm(values.imag / COMPLEX_STEP, axis=1)
+    values = np.array([one.value for one in definitions.quantities(nudged)])
+    lengths = np.linalg.norm(values[:, 0] - values[:, 1], axis=1) / (2 * STEP)
     # What cannot move, such as a heritability of 1 with the residual at zero, has no error.
-    return np.where(errors > 1e-10 * np.abs(values.real).max(axis=1, initial=0), errors, np.nan)
+    return np.where(lengths > 1e-7 * np.abs(values).max(axis=(1, 2), initial=0), lengths, np.nan)
 
 
 def _samples(names: list[str], draws: Floats3, iterations: np.ndarray) -> pa.Table:

@@ -57,8 +57,9 @@ def simulate_population(animals: int, years: int, generator: np.random.Generator
         sire[born] = generator.choice(ranked[: max(3, count // PROGENY_PER_SIRE)], count)
         dam[born] = generator.choice(females, count)
         herd[born] = herd[dam[born]]
-        coefficients = inbreeding(sire[: born.start], dam[: born.start])
-        spread = np.sqrt(mendelian_variances(sire[born], dam[born], coefficients))
+        parents = np.column_stack([sire, dam])
+        diagonal = 1 + inbreeding(parents[: born.start])
+        spread = np.sqrt(mendelian_variances(parents[born], 0.5, diagonal))
         parent_average = (genetic[sire[born]] + genetic[dam[born]]) / 2
         genetic[born] = parent_average + spread[:, None] * genetic[born]
 

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
-from genevalcli.engines.gibbs.plan import Priors, Visits, padded
+from genevalcli.engines.blup import without_vanished
+from genevalcli.engines.gibbs.covariances import Blocks, padded, plan_blocks
+from genevalcli.engines.gibbs.loadings import FLOOR, draw_loadings
+from genevalcli.engines.gibbs.plan import Patterns, Visits, plan_patterns, plan_visits
 from genevalcli.engines.gibbs.single_site import State, sample
 from genevalcli.equations.design import Design
+from genevalcli.equations.system import System
 from genevalcli.model.form import Model
 
 # Rounds at the starting variances. Without them the first draw would undo their dispersion.
 SETTLING_ROUNDS = 30
-# Each call to the kernel visits about this many equations, and so returns in well under a second.
-EQUATIONS_PER_CALL = 3_000_000
+# Each call to the kernel touches about this many numbers, and so returns in well under a second.
+WORK_PER_CALL = 5_000_000
 
 
 @dataclass
@@ -29,7 +33,7 @@ class Moments:
     def of(cls, draws: Floats2) -> "Moments":
         mean = draws.mean(axis=0)
         centred = draws - mean
-        return cls(len(draws), mean, np.einsum("ij,ij->j", centred, centred))
+        return cls(len(draws), mean, np.einsum("i...,i...->...", centred, centred))
 
     def __add__(self, other: "Moments") -> "Moments":
         count, gap = self.count + other.count, other.mean - self.mean
@@ -41,60 +45,123 @@ class Moments:
         return self.squares / (self.count - 1)
 
 
-class Chain:
-    def __init__(
-        self,
-        model: Model,
-        design: Design,
-        visits: Visits,
-        priors: Priors,
-        seed: np.random.SeedSequence,
-    ) -> None:
-        self._model, self._design, self._visits, self._priors = model, design, visits, priors
-        self._generator = np.random.Generator(np.random.SFC64(seed))
-        roots = [one.root(one.start) for one in model.covariances]
-        for root, one in zip(roots, model.covariances, strict=True):
-            if one.estimated:  # Variances from a third of the start to three times it.
-                root *= 3 ** self._generator.uniform(-0.5, 0.5, (len(root), 1))
-        matrices = padded([root @ root.T for root in roots])
-        self._state = State(
-            np.zeros(design.size), model.response.copy(), matrices, np.zeros(matrices.shape)
+@dataclass(frozen=True)
+class Plan:
+    """What all chains share."""
+
+    model: Model
+    design: Design
+    visits: Visits
+    patterns: Patterns
+    blocks: Blocks
+
+    @classmethod
+    def of(cls, model: Model) -> "Plan":
+        design = Design(model)
+        return cls(
+            model, design, plan_visits(model, design), plan_patterns(model), plan_blocks(model)
         )
-        self.iterations = 0
+
+
+class Chain:
+    def __init__(self, plan: Plan, seed: np.random.SeedSequence) -> None:
+        self._plan, model = plan, plan.model
+        self._generator = np.random.Generator(np.random.SFC64(seed))
+        self._loadings: dict[int, Floats2] = {}
+        starts = []
+        for index, one in enumerate(model.covariances):
+            # Variances from a third of the start to three times it, where that moves nothing held.
+            movable = (one.free | (one.start == 0)).all(axis=1)
+            spread = 3 ** (movable * self._generator.uniform(-0.5, 0.5, len(movable)))
+            root = one.root(one.start * np.outer(spread, spread))
+            if one.rank:
+                root = self._loadings[index] = root[:, -one.rank :]
+            exact = not one.rank and np.linalg.eigvalsh(one.start)[0] > FLOOR
+            starts.append(
+                one.start * np.outer(spread, spread)
+                if exact
+                else root @ root.T + FLOOR * np.eye(len(root))
+            )
+        matrices = padded(starts)
+        self._state = State(
+            np.zeros(plan.design.size), model.response.copy(), matrices, np.zeros(matrices.shape)
+        )
+        self.iterations = self.kept = 0
         self.matrix_draws: list[np.ndarray] = []
-        self.fixed = Moments(0, np.zeros(1), np.zeros(1))
-        self.random = Moments(0, np.zeros(1), np.zeros(1))
+        # Of the reported fixed effects, and then of each random term.
+        self.moments = [Moments(0, np.zeros(1), np.zeros(1))] * (1 + len(model.random))
 
     def run(self, burn_in: int, draws: int, thin: int, stop: threading.Event) -> None:
         """Go on until the burn-in is over and `draws` have been kept."""
-        rounds_per_call = max(
-            1, EQUATIONS_PER_CALL // (self._design.size + self._state.residuals.size)
-        )
+        plan = self._plan
+        rounds_per_call = max(1, WORK_PER_CALL // (plan.design.size + len(plan.visits.values) // 2))
         if self.iterations == 0:
-            held = self._priors._replace(estimated=np.zeros(len(self._priors.sizes), bool))
-            self._sample(held, SETTLING_ROUNDS, 1)
+            self._sweep(plan.blocks._replace(drawn=0), SETTLING_ROUNDS, 1)
         while self.iterations < burn_in and not stop.is_set():
             rounds = min(rounds_per_call, burn_in - self.iterations)
-            self._sample(self._priors, rounds, 1)
+            self._sample(rounds, 1)
             self.iterations += rounds
-        while self.random.count < draws and not stop.is_set():
-            count = min(max(1, rounds_per_call // thin), draws - self.random.count)
-            effects, matrices = self._sample(self._priors, thin, count)
+        while self.kept < draws and not stop.is_set():
+            count = min(max(1, rounds_per_call // thin), draws - self.kept)
+            effects, matrices = self._sample(thin, count)
             self.iterations += count * thin
+            self.kept += count
             self.matrix_draws.append(matrices)
-            fixed, random = np.hsplit(effects, [self._design.fixed_size])
-            self.fixed += Moments.of((self._model.fixed_report.matrix @ fixed.T).T)
-            self.random += Moments.of(random)
+            self.moments = [
+                old + Moments.of(new)
+                for old, new in zip(self.moments, self._reported(effects), strict=True)
+            ]
 
-    def _sample(self, priors: Priors, thin: int, count: int) -> tuple[Floats2, np.ndarray]:
-        state = self._state
+    def _reported(self, effects: Floats2) -> list[np.ndarray]:
+        model, design = self._plan.model, self._plan.design
+        if model.group_base:
+            effects = model.group_base.rebased(effects.T).T
+        fixed, *random = np.hsplit(effects, design.starts[len(model.fixed) : -1])
+        return [(model.fixed_report.matrix @ fixed.T).T] + [
+            without_vanished(term, term.covariance.start).reported(
+                own.reshape(len(own), -1, term.width)
+            )
+            for term, own in zip(model.random, random, strict=True)
+        ]
+
+    def _sample(self, thin: int, count: int) -> tuple[Floats2, np.ndarray]:
+        plan, state = self._plan, self._state
+        if not self._loadings:
+            return self._sweep(plan.blocks, thin, count)
+        effects, matrices = [], []
+        for round_ in range(1, thin * count + 1):
+            self._sweep(plan.blocks, 1, 1)
+            sizes = [len(one.components) for one in plan.model.covariances]
+            system = System(
+                plan.model,
+                plan.design,
+                [one[:size, :size] for one, size in zip(state.matrices, sizes, strict=True)],
+            )
+            for index, loadings in self._loadings.items():
+                self._loadings[index] = draw_loadings(
+                    system, state, index, loadings, self._generator
+                )
+            if round_ % thin == 0:
+                effects.append(state.effects.copy())
+                matrices.append(state.matrices.copy())
+        return np.array(effects), np.array(matrices)
+
+    def _sweep(self, blocks: Blocks, thin: int, count: int) -> tuple[Floats2, np.ndarray]:
+        plan, state = self._plan, self._state
         # The kernel updates these sums step by step, so rounding is cleared between calls.
-        for index, term in enumerate(self._model.random):
-            block = self._design.block(state.effects, len(self._model.fixed) + index)
+        for index, term in enumerate(plan.model.random):
+            block = plan.design.block(state.effects, len(plan.model.fixed) + index)
             state.squares[index, : term.width, : term.width] = term.relationship.squares(block)
         effects = np.empty((count, len(state.effects)))
         matrices = np.empty((count, *state.matrices.shape))
         sample(
-            self._visits, priors, state, self._generator, thin, effects, matrices.reshape(count, -1)
+            plan.visits,
+            plan.patterns,
+            blocks,
+            state,
+            self._generator,
+            thin,
+            effects,
+            matrices.reshape(count, -1),
         )
         return effects, matrices

@@ -49,4 +49,4 @@ def summarise(draws: Floats3) -> dict[str, Floats]:
 
 
 def _moving(draws: Floats3) -> np.ndarray:
-    return np.ptp(draws, axis=(1, 2)) > 1e-12 * np.abs(draws).max(axis=(1, 2))
+    return np.ptp(draws, axis=(1, 2)) > 1e-7 * np.abs(draws).max(axis=(1, 2))

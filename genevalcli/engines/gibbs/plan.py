@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import Flags, Flags2, Floats, Floats3, Indices, Indices2, Longs
+from genevalcli.compiled import Flags2, Floats, Indices, Indices2, Longs
 from genevalcli.equations.design import Design
 from genevalcli.linalg.cholesky import PIN
 from genevalcli.model.form import FixedTerm, Model, RandomTerm, Term
@@ -34,16 +34,10 @@ class Visits(NamedTuple):
     pins: Floats  # by fixed equation
 
 
-class Priors(NamedTuple):
-    """The covariance matrices, padded to one size, and the residual's patterns."""
-
-    sizes: Longs
-    estimated: Flags
-    sums_of_squares: Floats3
-    df: Floats  # of the prior, plus the levels or records
-    pattern: Indices
+class Patterns(NamedTuple):
+    pattern: Indices  # by record
     observed: Flags2
-    covariance_of: Longs  # by pattern: an index into `sizes`
+    covariance_of: Longs  # by pattern: its place among all the matrices
 
 
 def plan_visits(model: Model, design: Design) -> Visits:
@@ -133,22 +127,6 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
     }
 
 
-def plan_priors(model: Model) -> Priors:
-    covariances, residual = model.covariances, model.residual
-    counts = [term.levels for term in model.random]
-    counts += np.bincount(residual.covariance_of[residual.pattern]).tolist()
-    squares = [one.prior.sums_of_squares if one.prior else one.start for one in covariances]
-    return Priors(
-        sizes=np.array([len(one.components) for one in covariances]),
-        estimated=np.array([one.estimated for one in covariances]),
-        sums_of_squares=padded(squares),
-        df=np.array([one.prior.df if one.prior else 0.0 for one in covariances]) + counts,
-        pattern=residual.pattern,
-        observed=residual.observed,
-        covariance_of=residual.covariance_of + len(model.random),
-    )
-
-
-def padded(matrices: list[np.ndarray]) -> Floats3:
-    size = max(map(len, matrices))
-    return np.array([np.pad(matrix, (0, size - len(matrix))) for matrix in matrices])
+def plan_patterns(model: Model) -> Patterns:
+    residual = model.residual
+    return Patterns(residual.pattern, residual.observed, residual.covariance_of + len(model.random))

@@ -11,13 +11,13 @@ import numpy as np
 
 from genevalcli.compiled import Floats3
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
-from genevalcli.engines.gibbs.chain import Chain
+from genevalcli.engines.gibbs.chain import Chain, Plan
 from genevalcli.engines.gibbs.diagnostics import mixing, statistics
-from genevalcli.engines.gibbs.plan import plan_priors, plan_visits
-from genevalcli.equations.design import Design
+from genevalcli.engines.reml.fitting import check_identified
 from genevalcli.errors import InputError
 from genevalcli.machine import granted_threads
-from genevalcli.model.form import Model
+from genevalcli.model.form import Covariance, Model
+from genevalcli.model.spectral import in_spectral_form
 from genevalcli.progress import progress
 
 DEFAULT_BURN_IN = 2_000
@@ -28,7 +28,7 @@ TARGET_RHAT = 1.01
 WORST_RHAT = 1.05
 LEAST_ESS = 100
 # A held matrix with a smaller eigenvalue pins the effects, and a single-site chain cannot move.
-LEAST_HELD_RESIDUAL = 1e-4
+LEAST_HELD = 1e-4
 
 # From draws of the matrices to draws of every quantity that is reported.
 Monitor = Callable[[list[np.ndarray]], tuple[list[str], Floats3]]
@@ -45,16 +45,12 @@ class GibbsOptions:
 
 
 def gibbs(model: Model, options: GibbsOptions, monitor: Monitor) -> Fit:
-    for one in model.residual.covariances:
-        if not one.estimated and np.linalg.eigvalsh(one.start)[0] < LEAST_HELD_RESIDUAL:
-            raise InputError(
-                "The residual variance is held at or near zero, where a single-site chain cannot "
-                "move. Estimate it, or use `method: blup`."
-            )
-    design = Design(model)
-    visits, priors = plan_visits(model, design), plan_priors(model)
-    seeds = np.random.SeedSequence(options.seed).spawn(options.chains)
-    chains = [Chain(model, design, visits, priors, seed) for seed in seeds]
+    _refuse_frozen(model)
+    check_identified(model)
+    plan = Plan.of(in_spectral_form(model))
+    chains = [
+        Chain(plan, seed) for seed in np.random.SeedSequence(options.seed).spawn(options.chains)
+    ]
 
     thin, length = options.thin, options.iterations
     burn_in = options.burn_in
@@ -85,7 +81,7 @@ def gibbs(model: Model, options: GibbsOptions, monitor: Monitor) -> Fit:
     kept_at = burn_in + thin * np.arange(1, draws + 1)
     means = [one.mean(axis=(0, 1)) for one in matrices]
     return Fit(
-        solutions=_solutions(model, design, chains),
+        solutions=_solutions(model, chains),
         variances=Variances(means, draws=matrices, draw_iterations=kept_at),
         converged=converged,
         iterations=length or int(kept_at[-1]),
@@ -117,22 +113,36 @@ def _matrix_draws(model: Model, chains: list[Chain]) -> list[np.ndarray]:
     draws = []
     for index, one in enumerate(model.covariances):
         size = len(one.components)
-        held = np.broadcast_to(one.start, (*stacked.shape[:2], size, size))
-        draws.append(stacked[:, :, index, :size, :size] if one.estimated else held)
+        draws.append(np.where(one.free, stacked[:, :, index, :size, :size], one.start))
     return draws
 
 
-def _solutions(model: Model, design: Design, chains: list[Chain]) -> Solutions:
-    fixed = reduce(add, (chain.fixed for chain in chains))
-    random = reduce(add, (chain.random for chain in chains))
-    cuts = design.starts[len(model.fixed) + 1 : -1] - design.fixed_size
-    parts = zip(
-        model.random, np.split(random.mean, cuts), np.split(random.variance, cuts), strict=False
+def _solutions(model: Model, chains: list[Chain]) -> Solutions:
+    fixed, *random = (
+        reduce(add, parts) for parts in zip(*(chain.moments for chain in chains), strict=True)
     )
-    estimates = []
-    for term, mean, variance in parts:
-        present = np.diag(term.covariance.start) > 0
-        estimates.append(
-            Estimates(*(one.reshape(-1, term.width) * present for one in (mean, variance)))
+    return Solutions(
+        Estimates(fixed.mean + model.fixed_report.offset, fixed.variance),
+        [Estimates(one.mean, one.variance) for one in random],
+    )
+
+
+def _refuse_frozen(model: Model) -> None:
+    """Stop where a singular matrix would pin effects that are moved one level at a time."""
+
+    def singular(one: Covariance) -> bool:
+        return bool(
+            one.rank or (np.linalg.eigvalsh(one.start)[0] < LEAST_HELD and not one.free.all())
         )
-    return Solutions(Estimates(fixed.mean + model.fixed_report.offset, fixed.variance), estimates)
+
+    if any(map(singular, model.residual.covariances)):
+        raise InputError(
+            "A residual variance is held at or near zero, where a single-site chain cannot move. "
+            "Estimate it, or use `method: reml` or `blup`."
+        )
+    for term in model.random:
+        if term.relationship.groups and singular(term.covariance):
+            raise InputError(
+                f"The covariance matrix of '{term.name}' is singular, so a single-site chain "
+                "cannot move its fixed groups. Use random groups, or `method: reml`."
+            )

@@ -11,8 +11,9 @@ import numpy as np
 from numba import carray
 
 from genevalcli.compiled import Floats, Floats2, Floats3, helper, kernel
+from genevalcli.engines.gibbs.covariances import Blocks, draw_blocks
 from genevalcli.engines.gibbs.normals import fill_normal
-from genevalcli.engines.gibbs.plan import Priors, Visits
+from genevalcli.engines.gibbs.plan import Patterns, Visits
 from genevalcli.linalg.small import (
     backward_in_place,
     cholesky_in_place,
@@ -109,11 +110,13 @@ def _draw_levels(
 
 
 @helper
-def _set_precisions(priors: Priors, matrices: Floats3, precisions: Floats3, work: Floats2) -> None:
+def _set_precisions(
+    patterns: Patterns, matrices: Floats3, precisions: Floats3, work: Floats2
+) -> None:
     """The inverse of each pattern's part of its residual matrix, with zeros for the rest."""
     traits = precisions.shape[1]
     for pattern in range(len(precisions)):
-        seen, matrix = priors.observed[pattern], matrices[priors.covariance_of[pattern]]
+        seen, matrix = patterns.observed[pattern], matrices[patterns.covariance_of[pattern]]
         for i in range(traits):
             for j in range(i + 1):
                 work[i, j] = matrix[i, j] if seen[i] and seen[j] else 1.0 * (i == j)
@@ -124,7 +127,7 @@ def _set_precisions(priors: Priors, matrices: Floats3, precisions: Floats3, work
 
 @helper
 def _residual_squares(
-    priors: Priors,
+    patterns: Patterns,
     state: State,
     traits: int,
     precisions: Floats3,
@@ -140,11 +143,11 @@ def _residual_squares(
     residuals, matrices = state.residuals, state.matrices
     fresh, weighed = 0, 1  # rows of `work`
     for record in range(len(residuals) if traits > 1 else 0):
-        pattern = priors.pattern[record]
-        index = priors.covariance_of[pattern]
+        pattern = patterns.pattern[record]
+        index = patterns.covariance_of[pattern]
         complete = True
         for i in range(traits):
-            complete &= priors.observed[pattern, i]
+            complete &= patterns.observed[pattern, i]
         if complete:
             continue
         for i in range(traits):
@@ -158,54 +161,31 @@ def _residual_squares(
                 gap = residuals[record, j] - work[fresh, j]
                 work[weighed, i] += precisions[pattern, i, j] * gap
         for i in range(traits):
-            if not priors.observed[pattern, i]:
+            if not patterns.observed[pattern, i]:
                 residuals[record, i] = work[fresh, i]
                 for j in range(traits):
                     residuals[record, i] += matrices[index, i, j] * work[weighed, j]
 
-    first = priors.covariance_of.min()
-    for index in range(first, len(matrices)):
-        for i in range(traits):
-            for j in range(i + 1):
-                total = 0.0
-                for record in range(len(residuals)):
-                    if first + 1 == len(matrices) or (
-                        priors.covariance_of[priors.pattern[record]] == index
-                    ):
-                        total += residuals[record, i] * residuals[record, j]
-                state.squares[index, i, j] = total
-
-
-@helper
-def _draw_inverse_wishart(
-    scale: Floats2,
-    size: int,
-    df: float,
-    generator: np.random.Generator,
-    out: Floats2,
-    work: Floats2,
-) -> None:
-    """With scale = LL' and A Bartlett's triangle, (L A'⁻¹)(L A'⁻¹)'. `scale` is overwritten."""
-    cholesky_in_place(scale, size)
-    for i in range(size):
-        scale[i, i] = 1 / scale[i, i]
-        work[i, i] = 1 / np.sqrt(2 * generator.standard_gamma((df - i) / 2))
-        for j in range(i):
-            scale[j, i] = 0.0
-            work[i, j] = generator.standard_normal()
-    for row in range(size):
-        forward_in_place(work, scale, row, size)
-    for i in range(size):
-        for j in range(size):
-            out[i, j] = 0.0
-            for k in range(size):
-                out[i, j] += scale[i, k] * scale[j, k]
+    first = patterns.covariance_of.min()
+    for i in range(traits):
+        for j in range(i + 1):
+            for index in range(first, len(matrices)):
+                state.squares[index, i, j] = 0.0
+            total = 0.0
+            for record in range(len(residuals)):
+                product = residuals[record, i] * residuals[record, j]
+                if first + 1 == len(matrices):  # One class, which sums in a register.
+                    total += product
+                else:
+                    state.squares[patterns.covariance_of[patterns.pattern[record]], i, j] += product
+            state.squares[first, i, j] += total
 
 
 @kernel
 def sample(
     visits: Visits,
-    priors: Priors,
+    patterns: Patterns,
+    blocks: Blocks,
     state: State,
     generator: np.random.Generator,
     thin: int,
@@ -214,15 +194,16 @@ def sample(
 ) -> None:
     """Run `thin` rounds for each row of the draws, and keep the last of them."""
     matrices, terms, traits = state.matrices, len(visits.widths), state.residuals.shape[1]
-    random = priors.covariance_of.min()
+    random = patterns.covariance_of.min()
     size = max(visits.traits.shape[1], matrices.shape[1], 2)
-    left, work = np.zeros((size, size)), np.zeros((size, size))
+    scratch = np.zeros((4, size, size))
+    left, work = scratch[0], scratch[1]
     prior, squares = np.zeros((size, size)), np.zeros((size, size))
-    precisions = np.zeros((len(priors.observed), traits, traits))
+    precisions = np.zeros((len(patterns.observed), traits, traits))
     roots, noise = np.zeros(matrices.shape), np.zeros(max(NOISE_BATCH, size))
 
     for round_ in range(thin * len(effect_draws)):
-        _set_precisions(priors, matrices, precisions, left)
+        _set_precisions(patterns, matrices, precisions, left)
         for term in range(terms):
             index, width = term - (terms - random), visits.widths[term]
             for i in range(width):
@@ -260,18 +241,8 @@ def sample(
                 for j in range(i + 1):
                     roots[index, i, j] = matrices[index, i, j]
             cholesky_in_place(roots[index], traits)
-        _residual_squares(priors, state, traits, precisions, roots, generator, work)
-        for index in range(len(matrices)):
-            if priors.estimated[index]:
-                width = priors.sizes[index]
-                for i in range(width):
-                    for j in range(i + 1):
-                        left[i, j] = (
-                            priors.sums_of_squares[index, i, j] + state.squares[index, i, j]
-                        )
-                _draw_inverse_wishart(
-                    left, width, priors.df[index], generator, matrices[index], work
-                )
+        _residual_squares(patterns, state, traits, precisions, roots, generator, work)
+        draw_blocks(blocks, state.squares, matrices, generator, scratch)
 
         if (round_ + 1) % thin == 0:
             for at in range(len(state.effects)):

@@ -1,17 +1,21 @@
-"""The restricted log-likelihood, its gradient and the average information.
+"""The log-likelihood, its gradient and the average information.
 
--2 l = (n - p) log 2π + log|R| + log|K ⊗ I| + log|C| + e'R⁻¹e + w'(K⁻¹ ⊗ I)w
+    -2 l = (n - p) log 2π + log|R| + log|K ⊗ I| + log|C| + e'R⁻¹e + w'(K⁻¹ ⊗ I)w
+
+That is the restricted one. The full one has p = 0, and only the random effects in log|C|.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.reml.parameters import Parameters
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
+from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import Model
 
 
@@ -29,39 +33,76 @@ class Point:
 class Likelihood:
     """Holds one factor: ask for `information` before `gradients`, both at the latest point."""
 
-    def __init__(self, model: Model, design: Design, equations: DirectEquations) -> None:
-        self.model, self.design, self.equations = model, design, equations
+    def __init__(
+        self, model: Model, design: Design, analysis: Analysis, restricted: bool = True
+    ) -> None:
+        self.model, self.design, self.restricted = model, design, restricted
+        self.equations = DirectEquations(model, design, analysis)
+        self._traced = (
+            self.equations
+            if restricted
+            else DirectEquations(model, design, analysis, random_only=True)
+        )
         self.parameters = Parameters(model.covariances)
+        self._latest: tuple[Point, tuple[Floats2, Floats]] | None = None
         self.observations = int(model.observed.sum())
-        self._constant = (self.observations - model.rank) * np.log(2 * np.pi) + sum(
-            term.width * term.relationship.log_determinant for term in model.random
+        self._constant = (
+            (self.observations - restricted * model.rank) * np.log(2 * np.pi)
+            + sum(term.width * term.relationship.log_determinant for term in model.random)
+            - 2 * (model.log_likelihood_shift + restricted * model.restricted_shift)
         )
 
     def evaluate(self, theta: Floats) -> Point:
         system = System(self.model, self.design, self.parameters.matrices(theta))
-        log_determinant = self.equations.factorise(system) + system.residual_log_determinant
+        log_determinant = self.equations.factorise(system)
+        if self.restricted:  # Fixed groups are in the equations as Λ⁻¹g, but integrated as g.
+            for index, term in system.random_terms():
+                log_determinant -= (
+                    2 * term.relationship.groups * np.linalg.slogdet(system.loadings[index])[1]
+                )
+        else:
+            log_determinant = self._traced.factorise(system)
         solution, weighed, quadratic = self._solve(system, self.model.response)
-        value = -(self._constant + log_determinant + quadratic) / 2
-        return Point(theta, system, solution, weighed, value + self.model.log_likelihood_shift)
+        total = self._constant + log_determinant + system.residual_log_determinant + quadratic
+        return Point(theta, system, solution, weighed, -float(total) / 2)
+
+    def noise(self, point: Point) -> float:
+        """The rounding error in l, which grows with the observations and with any stiffness."""
+        stiffness = 100 + np.abs(point.system.precisions).max()
+        for index, term in point.system.random_terms():
+            if term.relationship.groups:
+                stiffness += 1 / np.linalg.svd(point.system.loadings[index])[1][-1] ** 2
+            if term.relationship.factor is not None:
+                stiffness += term.relationship.precision_diagonal.mean()
+        return 1e-15 * self.observations * stiffness
 
     def information(self, point: Point, response: Floats2 | None = None) -> tuple[Floats2, Floats]:
         """The average information F'PF / 2, and the diagonal of F'R⁻¹F / 2 that bounds it.
 
         F holds the working variables (∂V/∂θ) Py. Another `response` may stand in for y.
         """
-        model, design, system = self.model, self.design, point.system
-        solution, weighed = point.solution, point.weighed_residuals
         if response is not None:
-            solution, weighed, _ = self._solve(system, response)
+            return self._information(point.system, *self._solve(point.system, response)[:2])
+        if self._latest is None or self._latest[0] is not point:
+            self._latest = (
+                point,
+                self._information(point.system, point.solution, point.weighed_residuals),
+            )
+        return self._latest[1]
+
+    def _information(
+        self, system: System, solution: Floats, weighed: Floats2
+    ) -> tuple[Floats2, Floats]:
+        model, design = self.model, self.design
         working = np.zeros((len(self.parameters), *design.shape))
         for block in self.parameters.blocks:
+            term = len(model.fixed) + block.index
+            if block.index < len(model.random):
+                related = self.related_sums(system, solution, term)
             for variable, direction in zip(working[block.span], block.directions, strict=True):
                 if block.index < len(model.random):
-                    term = len(model.fixed) + block.index
-                    # w = K Z'Py Λ, so K Z'Py needs no product with K.
-                    unloading = np.linalg.solve(system.loadings[term], direction)
                     effects = np.zeros(design.size)
-                    design.block(effects, term)[:] = design.block(solution, term) @ unloading
+                    design.block(effects, term)[:] = related @ direction
                     variable[:] = design.expand(effects)
                 else:
                     own = model.residual.covariance_of == block.index - len(model.random)
@@ -79,16 +120,25 @@ class Likelihood:
         explained = self.equations.factor.forward(sides)
         return (total - explained.T @ explained) / 2, np.diag(total) / 2
 
+    def related_sums(self, system: System, solution: Floats, term: int) -> Floats2:
+        """K Z'Py, which needs no product with K because w = K Z'Py Λ."""
+        relationship = self.model.random[term - len(self.model.fixed)].relationship
+        random_part = relationship.without_groups(self.design.block(solution, term))
+        return random_part @ np.linalg.inv(system.loadings[term])
+
     def gradients(self, point: Point) -> list[Floats2]:
         """The derivative of l by each entry of each matrix. This inverts the factor."""
         model, design, system = self.model, self.design, point.system
-        self.equations.factor.invert()
-        by_pattern, by_column = self.equations.traces(system)
+        self._traced.factor.invert()
+        by_pattern, by_column = self._traced.traces(system)
         sums = design.collect(point.weighed_residuals)
         gradients = []
         for index, term in system.random_terms():
             # Going through ∂l/∂Λ = 2 (∂l/∂G) Λ avoids a cancellation that is fatal near zero.
-            by_loading = design.block(sums, index).T @ design.block(point.solution, index)
+            random_part = term.relationship.without_groups(design.block(point.solution, index))
+            by_loading = design.block(sums, index).T @ random_part
+            if term.relationship.groups and self.restricted:
+                by_loading += np.linalg.solve(system.loadings[index], self._group_trace(index)).T
             own = design.slot_term[design.columns.slot] == index
             np.subtract.at(by_loading, design.columns.component[own], by_column[own, : term.width])
             gradient = by_loading @ np.linalg.inv(system.loadings[index]) / 2
@@ -104,18 +154,40 @@ class Likelihood:
             gradients.append((weighed.T @ weighed - traces[own].sum(axis=0)) / 2)
         return gradients
 
-    def em_update(self, point: Point, gradients: list[Floats2]) -> Floats:
-        """The EM round, which for a matrix G over q levels or records is G + 2 G (∂l/∂G) G / q."""
-        residual = self.model.residual
-        counts = [term.levels for term in self.model.random]
-        counts += np.bincount(residual.covariance_of, point.system.pattern_counts).tolist()
-        updated = []
-        for one, matrix, gradient, count in zip(
-            self.model.covariances, point.system.matrices, gradients, counts, strict=True
-        ):
-            root = one.root(matrix + 2 * matrix @ gradient @ matrix / count)
-            updated.append(root @ root.T)
-        return self.parameters.vector(updated)
+    def em_step(self, theta: Floats, score: Floats) -> Floats:
+        """The EM round: the score over the information that complete data would have.
+
+        For a free matrix G over q levels or records, that is 2 G (∂l/∂G) G / q.
+        """
+        step, sizes = np.zeros(len(theta)), self.model.sample_sizes
+        for block in self.parameters.blocks:
+            covariance, count = block.covariance, float(sizes[block.index])
+            if covariance.prior:
+                count += covariance.prior.df + len(covariance.components) + 1
+            root = np.linalg.cholesky(
+                block.slack(theta) + covariance.floor * np.eye(block.live.sum())
+            )
+            whitened = (
+                np.linalg.inv(root) @ block.among_live(block.directions) @ np.linalg.inv(root).T
+            )
+            triangle = np.linalg.qr(whitened.reshape(len(whitened), -1).T, mode="r")
+            step[block.span] = 2 / count * cho_solve((triangle, False), score[block.span])
+        return step
+
+    def _group_trace(self, index: int) -> Floats2:
+        """Λ times the derivative of the groups' Jacobian and of the penalty on their base."""
+        base, term = self.model.group_base, self.model.random[index - len(self.model.fixed)]
+        assert base
+        shape = (term.relationship.groups, term.width, -1)
+        own = self.design.starts[index] + np.arange(shape[0] * shape[1])
+        trace = shape[0] * np.eye(term.width)
+        if base.null.size:
+            null, measure = (
+                base.null[own].reshape(shape),
+                base.measure[:, own].toarray().T.reshape(shape),
+            )
+            trace -= np.einsum("gid,gjd->ij", null, measure)
+        return trace
 
     def _solve(self, system: System, response: Floats2) -> tuple[Floats, Floats2, float]:
         """The solution, Py and y'Py."""

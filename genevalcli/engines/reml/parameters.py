@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2, Floats3
+from genevalcli.compiled import Flags, Floats, Floats2, Floats3
 from genevalcli.model.form import Covariance
 
 
@@ -17,13 +17,23 @@ class Block:
     span: slice
     directions: Floats3
     constant: Floats2
+    live: Flags  # the components whose variance is not held at zero
 
     def matrix(self, theta: Floats) -> Floats2:
         return self.constant + np.tensordot(theta[self.span], self.directions, 1)
 
+    def among_live(self, matrices: np.ndarray) -> np.ndarray:
+        return matrices[..., self.live, :][..., self.live]
+
     def slack(self, theta: Floats) -> Floats2:
         """The matrix less its floor, which must stay positive semi-definite."""
-        return self.matrix(theta) - self.covariance.floor * np.eye(len(self.constant))
+        return self.among_live(self.matrix(theta)) - self.covariance.floor * np.eye(self.live.sum())
+
+    def entries(self, matrices: np.ndarray) -> np.ndarray:
+        """The parameters' places in symmetric matrices."""
+        return np.tensordot(matrices, self.directions, ([-2, -1], [1, 2])) / self.directions.sum(
+            axis=(1, 2)
+        )
 
 
 class Parameters:
@@ -31,23 +41,27 @@ class Parameters:
         self._covariances = covariances
         self.blocks: list[Block] = []
         self.names: list[str] = []
-        informed = []
+        informed, unguided = [], []
         for index, one in enumerate(covariances):
-            if not one.estimated:
+            rows, columns = np.nonzero(np.triu(one.free))
+            if not len(rows):
                 continue
-            size = len(one.components)
-            rows, columns = np.triu_indices(size)
-            directions = np.zeros((len(rows), size, size))
+            directions = np.zeros((len(rows), *one.free.shape))
             entry = np.arange(len(rows))
             directions[entry, rows, columns] = directions[entry, columns, rows] = 1
             span = slice(len(self.names), len(self.names) + len(rows))
-            self.blocks.append(Block(index, one, span, directions, np.zeros((size, size))))
+            self.blocks.append(
+                Block(index, one, span, directions, one.start * ~one.free, np.diag(one.start) > 0)
+            )
             self.names += [
                 _name(one, row, column) for row, column in zip(rows, columns, strict=True)
             ]
             informed += one.informed[rows, columns].tolist()
+            unguided += [not one.prior or one.prior.default] * len(rows)
         # An uninformed entry is free only so that it never stops the others from moving.
         self.informed = np.array(informed, bool)
+        # The entries that the data alone must determine.
+        self.unguided = self.informed & np.array(unguided, bool)
         self.start = self.vector([one.start for one in covariances])
 
     def __len__(self) -> int:
@@ -60,7 +74,9 @@ class Parameters:
         return matrices
 
     def vector(self, matrices: list[Floats2]) -> Floats:
-        return self.derivatives(matrices) / self.derivatives([one * 0 + 1 for one in matrices])
+        return np.concatenate(
+            [[], *(block.entries(matrices[block.index]) for block in self.blocks)]
+        )
 
     def derivatives(self, gradients: list[Floats2]) -> Floats:
         """Derivatives by parameter, from those by matrix entry."""
@@ -69,6 +85,18 @@ class Parameters:
 
     def feasible(self, theta: Floats) -> bool:
         return all(np.linalg.eigvalsh(block.slack(theta))[0] > 0 for block in self.blocks)
+
+    def truncated(self, theta: Floats) -> Floats:
+        """The nearest point at which every matrix has at most its rank."""
+        theta = theta.copy()
+        for block in self.blocks:
+            if rank := block.covariance.rank:
+                values, vectors = np.linalg.eigh(block.matrix(theta))
+                values[:-rank] = 0
+                theta[block.span] = block.entries(
+                    (vectors * np.maximum(values, block.covariance.floor)) @ vectors.T
+                )
+        return theta
 
 
 def _name(covariance: Covariance, row: int, column: int) -> str:

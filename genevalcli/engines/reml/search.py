@@ -1,94 +1,144 @@
-"""The search for the REML optimum, by average information or by accelerated EM."""
+"""The search for the maximum, by average information or by accelerated EM."""
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
-from genevalcli.engines.blup import BlupOptions, blup, read_solutions, require_memory
-from genevalcli.engines.fit import Fit
+from genevalcli.engines.reml.charts import chart_at
 from genevalcli.engines.reml.likelihood import Likelihood, Point
+from genevalcli.engines.reml.penalties import Addition, Penalty, log_prior
 from genevalcli.engines.reml.steps import (
     anderson_step,
     newton_step,
     positive_definite,
     with_secants,
 )
-from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
-from genevalcli.equations.design import Design
-from genevalcli.equations.direct import DirectEquations, analyse_equations
-from genevalcli.model.form import Model
-from genevalcli.progress import progress
 
 # Below this squared step, a round that gains nothing has met rounding error and is the last.
 ROUNDING = 1e-7
 # A squared step below this is within a standard error or so, where the likelihood is quadratic.
 NEAR = 4.0
-HALVINGS = 5
+SHORTENINGS = 5
+# Rounds at full rank before a rank is reduced, which show which directions to keep.
+FULL_RANK_ROUNDS = 4
 
 
 @dataclass(frozen=True)
-class RemlOptions:
-    algorithm: Literal["ai", "em"]
-    max_iterations: int
+class Round:
+    """One point of the search. The factor is left inverted there."""
 
-
-@dataclass(frozen=True)
-class _Round:
     point: Point
-    information: Floats2
+    objective: float  # the log-likelihood, with the priors and any other penalty
+    information: Floats2  # with the priors
     score: Floats
-    em_update: Floats
     step: Floats  # Newton's
     bounded: bool
     distance: float  # the squared step, in standard errors
+    converged: bool
 
 
-def reml(model: Model, options: RemlOptions, final_solve: BlupOptions) -> Fit:
-    design = Design(model)
-    analysis = analyse_equations(model, design)
-    require_memory(analysis, "Estimate the variances on part of the data, or use `method: gibbs`.")
-    likelihood = Likelihood(model, design, DirectEquations(model, design, analysis))
+@dataclass
+class Search:
+    likelihood: Likelihood
+    algorithm: str = "ai"
+    penalty: Penalty | None = None
+    tolerance: float | None = None
 
-    tolerance, before = _tolerance(likelihood.observations), np.inf
-    with progress("REML iteration", every_step=True) as report:
-        for iterations, last in enumerate(_rounds(likelihood, options.algorithm), 1):
-            report(iterations, f"log-likelihood {last.point.log_likelihood:.6f}")
-            converged = last.distance < tolerance or before < last.distance < ROUNDING
-            before = last.distance
-            if converged or iterations == options.max_iterations:
-                break
+    def rounds(self, start: Point) -> Iterator[Round]:
+        """Rounds from the latest point evaluated, until one has converged."""
+        parameters = self.likelihood.parameters
+        if any(block.covariance.rank for block in parameters.blocks):
+            # EM cannot turn a singular matrix, so Newton's steps do all the work.
+            self.algorithm = "ai"
+            if not np.allclose(parameters.truncated(start.theta), start.theta, rtol=0, atol=1e-8):
+                *_, last = islice(self._rounds(start, reduced=False), FULL_RANK_ROUNDS)
+                start = self.likelihood.evaluate(parameters.truncated(last.point.theta))
+        return self._rounds(start, reduced=True)
 
-    point = last.point
-    variances = describe_optimum(likelihood.parameters, point.theta, last.information)
-    if final_solve.solver == "pcg":
-        fit = blup(model, final_solve, variances.matrices)
-    else:
-        exact = final_solve.reliability != "none"
-        solutions = read_solutions(
-            point.system,
-            point.solution,
-            likelihood.equations if exact else None,
-            variances.matrices,
-        )
-        details = {"solver": "direct", "reliability": "exact" if exact else "none"}
-        fit = Fit(solutions, variances, True, 1, details=details)
-    unfinished = (
-        f"REML stopped after {iterations} iterations, about {np.sqrt(last.distance):.2g} standard "
-        "errors from the optimum. Raise `reml.max_iterations`, or simplify the model."
-    )
-    return replace(
-        fit,
-        variances=variances,
-        converged=converged and fit.converged,
-        iterations=iterations,
-        log_likelihood=point.log_likelihood,
-        details={"algorithm": options.algorithm} | fit.details,
-        warnings=fit.warnings + [unfinished] * (not converged),
-    )
+    def _rounds(self, point: Point, reduced: bool) -> Iterator[Round]:
+        likelihood, parameters = self.likelihood, self.likelihood.parameters
+        secants: deque[tuple[Floats, Floats]] = deque(maxlen=min(len(parameters), 5))
+        em_history: deque[tuple[Floats, Floats]] = deque(maxlen=min(len(parameters), 12) + 1)
+        distances: deque[float] = deque([np.inf], maxlen=8)
+        previous: Round | None = None
+        while True:
+            added = self._added(point.theta)
+            information = likelihood.information(point)[0]
+            score = parameters.derivatives(likelihood.gradients(point)) + added.score
+            if previous and previous.distance < NEAR:
+                secants.append((point.theta - previous.point.theta, previous.score - score))
+            else:
+                secants.clear()
+            # A prior curves upwards in its tail, which must not lengthen a step.
+            values, vectors = np.linalg.eigh(added.curvature)
+            concave = information + (vectors * np.maximum(values, 0)) @ vectors.T
+            curvature = with_secants(positive_definite(concave), secants)
+            chart = chart_at(parameters, point.theta, score, reduced)
+            tangents = chart.tangents
+            local = positive_definite(tangents.T @ curvature @ tangents + chart.bending)
+            step, bounded = newton_step(chart, tangents.T @ score, local)
+            step = tangents @ step
+            distance = max(float(step @ score), float(step @ concave @ step))
+
+            stuck = distances[-1] < distance < max(ROUNDING, 10 * likelihood.noise(point))
+            converged = stuck or distance < (self.tolerance or _tolerance(likelihood.observations))
+            objective = point.log_likelihood + added.value
+            previous = Round(
+                point,
+                objective,
+                information + added.curvature,
+                score,
+                step,
+                bounded,
+                distance,
+                converged,
+            )
+            yield previous
+            if converged:
+                return
+
+            # EM only creeps towards a boundary, and can stall elsewhere. Then Louis's acceleration
+            # takes over, which scales the EM step by the information and so is Newton's step.
+            distances.append(distance)
+            stalled = len(distances) == distances.maxlen and distance > distances[0] / 10
+            if stalled or (bounded and distance < NEAR):
+                self.algorithm = "ai"
+            em_history.append((point.theta, point.theta + likelihood.em_step(point.theta, score)))
+            trials = (
+                _newton_trials(previous) if self.algorithm == "ai" else self._em_trials(em_history)
+            )
+            trials += self._towards(point.theta, em_history[-1][1], 3)
+            point = self._first_rise(
+                previous, map(parameters.truncated, trials) if reduced else iter(trials)
+            )
+
+    def _added(self, theta: Floats) -> Addition:
+        prior = log_prior(self.likelihood.parameters, theta)
+        return prior + self.penalty(theta) if self.penalty else prior
+
+    def _em_trials(self, history: deque[tuple[Floats, Floats]]) -> list[Floats]:
+        return self._towards(history[-1][1], anderson_step(history), 2) if len(history) > 1 else []
+
+    def _towards(self, origin: Floats, target: Floats, count: int) -> list[Floats]:
+        """The furthest few feasible points on the way to a target, by halves."""
+        trials = (origin + (target - origin) / 2**halving for halving in range(10))
+        return list(islice(filter(self.likelihood.parameters.feasible, trials), count))
+
+    def _first_rise(self, current: Round, trials: Iterator[Floats]) -> Point:
+        """The first trial that does not lower the objective, or else the same point again."""
+        least = current.objective - self.likelihood.noise(current.point)
+        for theta in trials:
+            try:
+                point = self.likelihood.evaluate(theta)
+            except np.linalg.LinAlgError:
+                continue
+            if point.log_likelihood + self._added(theta).value > least:
+                return point
+        return self.likelihood.evaluate(current.point.theta)
 
 
 def _tolerance(observations: int) -> float:
@@ -100,69 +150,7 @@ def _tolerance(observations: int) -> float:
     return max(1e-13, 1e-14 * observations * min(1, observations / 1e5))
 
 
-def _rounds(likelihood: Likelihood, algorithm: str) -> Iterator[_Round]:
-    """Each round leaves the factor inverted at its point, which never has a lower likelihood."""
-    parameters = likelihood.parameters
-    point = likelihood.evaluate(parameters.start)
-    secants: deque[tuple[Floats, Floats]] = deque(maxlen=min(len(parameters), 5))
-    em_history: deque[tuple[Floats, Floats]] = deque(maxlen=min(len(parameters), 12) + 1)
-    distances: deque[float] = deque(maxlen=8)
-    previous: _Round | None = None
-    while True:
-        information, bound = likelihood.information(point)
-        if previous is None:
-            refuse_unidentified(likelihood, point, information, bound)
-        gradients = likelihood.gradients(point)
-        score = parameters.derivatives(gradients)
-        if previous and previous.distance < NEAR:
-            secants.append((point.theta - previous.point.theta, previous.score - score))
-        else:
-            secants.clear()
-        curvature = with_secants(positive_definite(information), secants)
-        step, bounded = newton_step(parameters, point.theta, score, curvature)
-        distance = max(float(step @ score), float(step @ information @ step))
-        em_update = likelihood.em_update(point, gradients)
-        previous = _Round(point, information, score, em_update, step, bounded, distance)
-        yield previous
-
-        # EM only creeps towards a boundary, and can stall elsewhere. Then Louis's acceleration
-        # takes over, which scales the EM step by the information and so is Newton's step.
-        distances.append(distance)
-        stalled = len(distances) == distances.maxlen and distance > distances[0] / 10
-        if stalled or (bounded and distance < NEAR):
-            algorithm = "ai"
-        em_history.append((point.theta, em_update))
-        trials = (
-            _newton_trials(previous) if algorithm == "ai" else _em_trials(likelihood, em_history)
-        )
-        point = _first_rise(likelihood, previous, trials)
-
-
-def _newton_trials(current: _Round) -> list[Floats]:
+def _newton_trials(current: Round) -> list[Floats]:
     # From far away, a step that lands on the boundary has usually overshot.
     step = current.step * (0.8 if current.bounded and current.distance > NEAR else 1.0)
-    return [current.point.theta + step / 3**halving for halving in range(HALVINGS)]
-
-
-def _em_trials(likelihood: Likelihood, history: deque[tuple[Floats, Floats]]) -> list[Floats]:
-    if len(history) < 2:
-        return []
-    update = history[-1][1]
-    extra = anderson_step(history) - update
-    trials = (update + extra / 2**halving for halving in range(10))
-    return [theta for theta in trials if likelihood.parameters.feasible(theta)][:2]
-
-
-def _first_rise(likelihood: Likelihood, current: _Round, trials: list[Floats]) -> Point:
-    """The first trial that does not lower the likelihood, or else the EM round, which cannot."""
-    # Rounding in l grows with the observations and with the residual's precision.
-    precision = np.abs(current.point.system.precisions).max()
-    noise = 1e-15 * likelihood.observations * (100 + precision)
-    for theta in trials:
-        try:
-            point = likelihood.evaluate(theta)
-        except np.linalg.LinAlgError:
-            continue
-        if point.log_likelihood > current.point.log_likelihood - noise:
-            return point
-    return likelihood.evaluate(current.em_update)
+    return [current.point.theta + step / 3**shortening for shortening in range(SHORTENINGS)]

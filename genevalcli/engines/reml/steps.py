@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from genevalcli.compiled import Floats, Floats2
-from genevalcli.engines.reml.parameters import Parameters
+from genevalcli.engines.reml.charts import Chart
 
 # The barrier's last weight, relative to the largest curvature. It leaves an eigenvalue whose
 # bound is active about this far above its floor.
@@ -15,9 +15,9 @@ FINAL_BARRIER = 1e-14
 
 def positive_definite(information: Floats2) -> Floats2:
     """The information, raised just enough to be inverted."""
-    scale = np.sqrt(np.maximum(np.diag(information), 1e-8))
+    scale = np.sqrt(np.maximum(np.abs(np.diag(information)), 1e-8))
     values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
-    return (vectors * np.maximum(values, 1e-10)) @ vectors.T * np.outer(scale, scale)
+    return (vectors * np.maximum(np.abs(values), 1e-10)) @ vectors.T * np.outer(scale, scale)
 
 
 def with_secants(curvature: Floats2, secants: Sequence[tuple[Floats, Floats]]) -> Floats2:
@@ -38,9 +38,7 @@ def with_secants(curvature: Floats2, secants: Sequence[tuple[Floats, Floats]]) -
     return positive_definite(curvature)
 
 
-def newton_step(
-    parameters: Parameters, theta: Floats, score: Floats, curvature: Floats2
-) -> tuple[Floats, bool]:
+def newton_step(chart: Chart, score: Floats, curvature: Floats2) -> tuple[Floats, bool]:
     """The step that maximises the quadratic model of l, and whether a bound holds it back.
 
     A bounded step is found by an interior-point method on the model, which costs no evaluation
@@ -49,20 +47,17 @@ def newton_step(
     root = np.linalg.cholesky(curvature).T
     target = solve_triangular(root, score, trans="T")
     step = solve_triangular(root, target)
-    if parameters.feasible(theta + step):
+    if chart.allows(step):
         return step, False
 
-    # The starting values are well inside, so a little of them makes any point strictly feasible.
-    step = 0.01 * (parameters.start - theta)
+    step = chart.inward
     weight = max(float(np.sum((root @ step - target) ** 2)), 1e-6)
     final = FINAL_BARRIER * min(max(np.diag(curvature).max(), 1.0), 1e4)
     while True:
         for _ in range(50):
-            move, decrement = _barrier_move(
-                parameters, theta + step, root, target - root @ step, weight
-            )
+            move, decrement = _barrier_move(chart, step, root, target - root @ step, weight)
             move /= 1 + decrement if decrement > 0.25 else 1
-            if not parameters.feasible(theta + step + move):  # Rounding has the last word.
+            if not chart.allows(step + move):  # Rounding has the last word.
                 return step, True
             step = step + move
             if decrement < (0.5 if weight > final else 1e-3):
@@ -73,23 +68,23 @@ def newton_step(
 
 
 def _barrier_move(
-    parameters: Parameters, theta: Floats, root: Floats2, remainder: Floats, weight: float
+    chart: Chart, step: Floats, root: Floats2, remainder: Floats, weight: float
 ) -> tuple[Floats, float]:
     """Newton's move on |root d - remainder|² / 2 - weight log det(slack), and its decrement.
 
     It is solved as least squares, since the normal equations would square a huge condition number.
     """
     rows, sides = [root / np.sqrt(weight)], [remainder / np.sqrt(weight)]
-    for block in parameters.blocks:
-        values, vectors = np.linalg.eigh(block.slack(theta))
+    for cone in chart.cones:
+        values, vectors = np.linalg.eigh(cone.at(step))
         whitening = vectors / np.sqrt(np.maximum(values, 1e-30))
-        whitened = whitening.T @ block.directions @ whitening
-        rows.append(np.zeros((len(values) ** 2, len(theta))))
-        rows[-1][:, block.span] = whitened.reshape(len(whitened), -1).T
+        whitened = whitening.T @ cone.directions @ whitening
+        rows.append(np.zeros((len(values) ** 2, len(step))))
+        rows[-1][:, cone.span] = whitened.reshape(len(whitened), -1).T
         sides.append(np.eye(len(values)).ravel())
     triangle = np.linalg.qr(np.column_stack([np.vstack(rows), np.concatenate(sides)]), mode="r")
-    projected = triangle[: len(theta), -1]
-    move = solve_triangular(triangle[: len(theta), :-1], projected, check_finite=False)
+    projected = triangle[: len(step), -1]
+    move = solve_triangular(triangle[: len(step), :-1], projected, check_finite=False)
     return move, float(np.linalg.norm(projected))
 
 

@@ -1,10 +1,11 @@
 """What the information matrix says: identifiability, boundaries and standard errors."""
 
 import numpy as np
-from scipy.linalg import null_space
+from scipy.linalg import null_space, orth
 
 from genevalcli.compiled import Flags, Floats, Floats2
 from genevalcli.engines.fit import Variances
+from genevalcli.engines.reml.charts import chart_at
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.engines.reml.parameters import Block, Parameters
 from genevalcli.errors import InputError, listing
@@ -15,39 +16,40 @@ SINGULAR = 1e-10
 ON_FLOOR = 1e-8
 
 
-def refuse_unidentified(
-    likelihood: Likelihood, point: Point, information: Floats2, bound: Floats
-) -> None:
+def refuse_unidentified(likelihood: Likelihood, point: Point) -> None:
     """Stop if some mix of the parameters has no effect on the likelihood, whatever the data."""
     parameters = likelihood.parameters
-    if not _confounded(information, bound, parameters.informed).any():
+    information, bound = likelihood.information(point)
+    # A point with no special structure, so that only the model decides what a reduced rank allows.
+    generator = np.random.default_rng(0)
+    generic = parameters.truncated(point.theta + 0.1 * generator.normal(size=len(parameters)))
+    tangents = chart_at(parameters, generic, np.zeros(len(parameters))).tangents
+    directions = orth(tangents * parameters.unguided[:, None]) if tangents.size else tangents
+    if not _confounded(information, bound, directions).any():
         return
     # Odd data can make the information singular by chance; random data cannot.
-    generator = np.random.default_rng(0)
     for _ in range(max(len(one.components) for one in likelihood.model.covariances) + 1):
         more = likelihood.information(point, generator.normal(size=likelihood.design.shape))
         information, bound = information + more[0], bound + more[1]
-    names = [
-        parameters.names[index]
-        for index in np.flatnonzero(_confounded(information, bound, parameters.informed))
-    ]
+    confounded = _confounded(information, bound, directions)
+    names = [parameters.names[index] for index in np.flatnonzero(confounded)]
     if names:
         raise InputError(
             f"The model cannot be identified: the data do not determine {listing(names)}. "
             "Usual causes are a permanent effect with one record per animal, animals without "
-            "relatives, and an effect that is both fixed and random. Remove an effect, or hold "
-            "its variance with `estimate: false`."
+            "relatives, and an effect that is both fixed and random. Remove an effect, or fix "
+            "a variance with `hold` or `estimate: false`."
         )
 
 
-def _confounded(information: Floats2, bound: Floats, informed: Flags) -> Flags:
-    scale = np.sqrt(np.maximum(bound[informed], 1e-300))
-    values, vectors = np.linalg.eigh(
-        information[np.ix_(informed, informed)] / np.outer(scale, scale)
-    )
-    confounded = np.zeros(len(informed), bool)
-    confounded[informed] = np.linalg.norm(vectors[:, values < SINGULAR], axis=1) > 1e-3
-    return confounded
+def _confounded(information: Floats2, bound: Floats, directions: Floats2) -> Flags:
+    """The parameters in any mix of the directions that has no information."""
+    if not directions.size:
+        return np.zeros(len(bound), bool)
+    scale = np.sqrt(np.maximum(bound, 1e-12 * max(bound.max(), 1e-100)))
+    basis = np.linalg.qr(directions * scale[:, None])[0]
+    values, vectors = np.linalg.eigh(basis.T @ (information / np.outer(scale, scale)) @ basis)
+    return np.linalg.norm(basis @ vectors[:, values < SINGULAR], axis=1) > 1e-3
 
 
 def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2) -> Variances:
@@ -73,23 +75,28 @@ def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2
 
 def _settle(block: Block, theta: Floats) -> tuple[Floats2, np.ndarray, Floats2]:
     """A matrix without its floor, its entries at the boundary, and the changes that leave it."""
-    matrix = block.matrix(theta)
+    covariance, matrix = block.covariance, block.matrix(theta)
     values, vectors = np.linalg.eigh(matrix)
-    lost = values < block.covariance.floor + ON_FLOOR
+    lost = values < covariance.floor + ON_FLOOR
     if not lost.any():
         return matrix, np.zeros(matrix.shape, bool), np.zeros((0, len(block.directions)))
 
-    matrix = (vectors * np.where(lost, 0, values)) @ vectors.T
+    matrix = np.where(covariance.free, (vectors * np.where(lost, 0, values)) @ vectors.T, matrix)
     vanished = np.diag(matrix) < ON_FLOOR
-    boundary = vanished[:, None] | vanished[None, :]
-    matrix[boundary] = 0
+    matrix[vanished] = matrix[:, vanished] = 0
     null = vectors[:, lost]
-    tied = (np.linalg.norm(null, axis=1) > 1e-6) & ~vanished
-    boundary |= np.outer(tied, tied) & ~np.eye(len(matrix), dtype=bool)
     held = np.hstack(
         [
             (null.T @ block.directions @ null).reshape(len(block.directions), -1),
             block.directions[:, vanished].reshape(len(block.directions), -1),
         ]
     )
-    return matrix, boundary & block.covariance.informed, held.T
+
+    basis = covariance.basis / np.linalg.norm(covariance.basis, axis=1, keepdims=True)
+    gone = np.abs(basis) @ ~vanished == 0
+    boundary = gone[:, None] | gone[None, :]
+    # A rank that was asked for is no boundary, unless the fit lost more.
+    if lost.sum() > len(matrix) - (covariance.rank or len(matrix)):
+        tied = (np.linalg.norm(np.linalg.solve(basis.T, null), axis=1) > 1e-6) & ~gone
+        boundary |= np.outer(tied, tied) & ~np.eye(len(matrix), dtype=bool)
+    return matrix, boundary & covariance.informed & covariance.free, held.T

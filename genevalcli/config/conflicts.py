@@ -1,0 +1,154 @@
+"""Settings that are each valid but do not go together."""
+
+from collections.abc import Iterator
+
+from genevalcli.config.faults import not_built
+from genevalcli.config.schema import (
+    Config,
+    OwnRelationship,
+    PedigreeSource,
+    RandomEffect,
+    ReducedRank,
+    Shape,
+)
+from genevalcli.errors import Key
+
+Faults = Iterator[tuple[Key, str]]
+
+
+def conflicts(config: Config) -> Faults:
+    if config.report:
+        yield ("report",), not_built("`report: true`")
+    yield from _pedigree_use(config)
+    if config.pedigree:
+        yield from _pedigree(config.pedigree)
+    for index, one in enumerate(config.model.covariates):
+        key = ("model", "covariates", index)
+        if [one.column, one.heterosis, one.breed_shares].count(None) != 2:
+            yield key, "a covariate needs one of `column`, `heterosis` and `breed_shares`."
+        if one.missing == "own-level":
+            yield (*key, "missing"), "a covariate has no levels. Use drop or error."
+        if 0 in (one.degree, one.legendre):
+            yield key, "a covariate of order 0 is the mean. Give an order of 1 or more."
+        if one.breed_shares and any((one.degree, one.legendre, one.spline, one.range)):
+            yield key, "`breed_shares` are fitted as they are. Remove the curve."
+        yield from _shape(one, key)
+    for name, effect in config.model.random.items():
+        yield from _random_effect(name, effect)
+    residual = config.model.residual
+    if isinstance(residual.variance, dict) and not residual.by:
+        yield ("model", "residual", "variance"), "a variance for each class needs `by: COLUMN`."
+    yield from _method(config)
+
+
+def _pedigree_use(config: Config) -> Faults:
+    model = config.model
+    users: list[Key] = [
+        ("model", "random", name, "relationship")
+        for name, one in model.random.items()
+        if one.relationship in ("pedigree", "dominance")
+    ]
+    if users and not config.pedigree:
+        yield users[0], f"the effect '{users[0][2]}' needs a pedigree. Add `pedigree: FILE`."
+    if config.pedigree and not users:
+        yield (
+            ("pedigree",),
+            "no effect uses the pedigree, so it would change nothing. Add "
+            "`relationship: pedigree` to the genetic effect, or remove `pedigree`.",
+        )
+    for index, one in enumerate(model.covariates):
+        if not users and (one.heterosis or one.breed_shares):
+            yield (
+                ("model", "covariates", index),
+                "breeds are traced through the pedigree, so this needs an effect with "
+                "`relationship: pedigree`.",
+            )
+
+
+def _pedigree(pedigree: PedigreeSource) -> Faults:
+    groups, key = pedigree.groups, ("pedigree", "groups")
+    if groups and bool(groups.by) == bool(groups.codes):
+        yield key, "groups need either `by: COLUMN` or `codes: [...]`."
+    if groups and groups.breaks and not (groups.by and groups.breaks == sorted(set(groups.breaks))):
+        yield (*key, "breaks"), "`breaks` must rise, and goes with `by`."
+    others = {
+        "`groups`": groups,
+        "`kind: sire-mgs`": pedigree.kind == "sire-mgs",
+        "`selfing_rate`": pedigree.selfing_rate,
+        "`inbreeding: false`": not pedigree.inbreeding,
+    }
+    for name in (name for name, used in others.items() if used and pedigree.metafounders):
+        yield (
+            ("pedigree", "metafounders"),
+            f"metafounders say what unknown sires and dams are and how inbred, and {name} says "
+            "otherwise. Keep one.",
+        )
+    if groups and groups.codes and pedigree.kind == "sire-mgs":
+        yield key, "codes cannot name the groups of the granddams in `sire-mgs`. Use `by: COLUMN`."
+    if pedigree.selfing_rate and pedigree.kind == "sire-mgs":
+        yield ("pedigree", "selfing_rate"), "selfing needs dams, which `sire-mgs` does not have."
+
+
+def _shape(shape: Shape, key: Key) -> Faults:
+    if [shape.degree, shape.legendre, shape.spline].count(None) < 2:
+        yield key, "give only one of `degree`, `legendre` and `spline`."
+    for name, values in (("range", shape.range), ("spline", shape.spline)):
+        if values and values != sorted(set(values)):
+            yield (*key, name), f"the numbers in `{name}` must rise."
+    if shape.range and shape.spline:
+        yield (*key, "range"), "a spline's range is its first and last knot. Remove `range`."
+
+
+def _random_effect(name: str, effect: RandomEffect) -> Faults:
+    key = ("model", "random", name)
+    if name.lower().partition("[")[0] in ("residual", "phenotypic"):
+        yield key, f"'{name}' has a meaning in the results. Rename it."
+    if effect.column and effect.columns:
+        yield (*key, "columns"), "give `column` or `columns`, not both."
+    if effect.columns and not any(effect.columns.values()):
+        yield (*key, "columns"), "every weight is 0. Give at least one that is not."
+    own = effect.relationship
+    if isinstance(own, OwnRelationship) and (own.matrix is None) == (own.inverse is None):
+        yield (*key, "relationship"), "give either `matrix: FILE` or `inverse: FILE`."
+    if isinstance(effect.structure, ReducedRank) and (effect.hold or effect.prior):
+        yield (
+            (*key, "structure"),
+            "the entries of a matrix of reduced rank depend on each other, so they cannot be held "
+            "singly or have an inverse Wishart prior. Remove `hold` and `prior`.",
+        )
+    if effect.curve:
+        yield from _shape(effect.curve, (*key, "curve"))
+
+
+def _method(config: Config) -> Faults:
+    if (config.blup.solver, config.blup.reliability) == ("pcg", "exact"):
+        yield (
+            ("blup", "reliability"),
+            "exact reliabilities need the direct solver. Use `solver: auto`, or "
+            "`reliability: none`.",
+        )
+    gibbs = config.gibbs
+    if gibbs.iterations:
+        burn_in = gibbs.iterations // 10 if gibbs.burn_in is None else gibbs.burn_in
+        if (gibbs.iterations - burn_in) // gibbs.thin < 4:
+            yield (
+                ("gibbs", "iterations"),
+                f"{gibbs.iterations} iterations, with {burn_in} of burn-in and one in "
+                f"{gibbs.thin} kept, leave under 4 draws. Raise `iterations`, which includes "
+                "the burn-in.",
+            )
+    inference = config.inference
+    if inference.intervals and config.method != "reml":
+        yield (
+            ("inference", "intervals"),
+            "profile intervals need `method: reml`. Gibbs sampling always gives HPD intervals.",
+        )
+    for name in ("tests", "means", "contrasts", "residuals"):
+        if getattr(inference, name) and config.method == "gibbs":
+            yield (
+                ("inference", name),
+                f"`{name}` hold for one value of the variances, so they need `method: reml` or "
+                "`blup`. Use `model.variances` to take the variances from this run.",
+            )
+        elif getattr(inference, name) and config.blup.solver == "pcg":
+            yield ("inference", name), f"`{name}` need the direct solver. Use `solver: auto`."

@@ -1,0 +1,105 @@
+"""Adjusted means and their contrasts, as combinations of the fixed effects.
+
+An adjusted mean gives equal weight to the levels of every other class, and sets covariates to
+their average over the records.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from genevalcli.compiled import Floats
+from genevalcli.config.schema import Contrast
+from genevalcli.errors import Key, SettingError, suggestion
+from genevalcli.model.building import Description
+from genevalcli.model.fixed import class_columns, slope_columns
+from genevalcli.model.fixed_design import TraitDesign
+from genevalcli.model.fixed_settings import MEAN, FixedClass, contains
+from genevalcli.model.levels import Levels, class_levels
+from genevalcli.model.needs import crossed
+
+MOST_LEVELS = 2000
+
+
+@dataclass(frozen=True)
+class Row:
+    labels: dict[str, str]
+    trait: int
+    weights: Floats | None  # None if a level has no record of the trait
+
+
+def mean_rows(terms: Sequence[str], description: Description) -> list[Row]:
+    return [
+        Row({"effect": term, "level": level}, trait, weights)
+        for index, term in enumerate(terms)
+        for trait, means in _means(term, description, ("inference", "means", index))
+        for level, weights in means.items()
+    ]
+
+
+def contrast_rows(contrasts: Mapping[str, Contrast], description: Description) -> list[Row]:
+    rows = []
+    for name, contrast in contrasts.items():
+        key = ("inference", "contrasts", name)
+        by_trait = dict(_means(contrast.effect, description, key))
+        known = list(dict.fromkeys(level for means in by_trait.values() for level in means))
+        for level in contrast.levels:
+            if level not in known:
+                raise SettingError(
+                    key, f"'{contrast.effect}' has no level '{level}'. {suggestion(level, known)}"
+                )
+        for trait, means in by_trait.items():
+            whole = all(level in means for level in contrast.levels)
+            weights = (
+                sum(factor * means[level] for level, factor in contrast.levels.items())
+                if whole
+                else None
+            )
+            rows.append(Row({"contrast": name}, trait, weights))
+    return rows
+
+
+def _means(
+    term: str, description: Description, key: Key
+) -> Iterator[tuple[int, dict[str, Floats]]]:
+    designs, table = description.fixed.designs, description.records.table
+    names = [one.name for design in designs for one in design.classes if one.name != MEAN]
+    if not any(contains(name, term) for name in names):
+        advice = suggestion(term, names) if names else "Add it to `model.fixed`."
+        raise SettingError(key, f"'{term}' is not a fixed class. {advice}")
+    for trait, design in enumerate(designs):
+        if any(contains(one.name, term) for one in design.classes):
+            target = class_levels(table, term, design.rows)
+            if len(target.labels) > MOST_LEVELS:
+                raise SettingError(
+                    key, f"'{term}' has over {MOST_LEVELS:,} levels, which is the limit for means."
+                )
+            weights = _weights(term, target, design, description)
+            yield trait, dict(zip(target.labels.to_pylist(), weights, strict=True))
+
+
+def _weights(
+    term: str, target: Levels, design: TraitDesign, description: Description
+) -> np.ndarray:
+    rows = design.rows
+
+    def shares(other: FixedClass) -> np.ndarray:
+        """By target level: equal shares for the other's levels that agree with it."""
+        common = [one for one in crossed(term) if contains(other.name, one)]
+        key = np.zeros(len(rows), int)
+        if common:
+            key = class_levels(description.records.table, "*".join(common), rows).of_record
+        own, others = np.zeros(len(target.labels), int), np.full(len(other.levels.labels), -1)
+        own[target.of_record[rows]] = others[other.levels.of_record[rows]] = key[rows]
+        agree = own[:, None] == others
+        return agree / agree.sum(axis=1, keepdims=True)
+
+    weights = np.zeros((len(target.labels), len(design.counts) + 1))
+    weights[:, 0] = 1
+    for one, columns in class_columns(design):
+        weights[:, 1 + columns] = shares(one)
+    for slopes, columns in slope_columns(design):
+        share = shares(slopes.within) if slopes.within else np.ones((len(weights), 1))
+        weights[:, 1 + columns] = share[:, :, None] * slopes.values[rows].mean(axis=0)
+    return weights

@@ -1,0 +1,141 @@
+"""Profile-likelihood intervals for heritabilities and correlations.
+
+Whatever maximises l less a penalty on a function also maximises l among the points with that value
+of the function. So each fit with a pull towards a target gives an exact point of the profile, and
+the pull's strength there gives its slope.
+"""
+
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+
+from genevalcli.compiled import Floats, Floats2
+from genevalcli.engines.fit import Variances
+from genevalcli.engines.reml.fitting import Optimum
+from genevalcli.engines.reml.penalties import Addition
+from genevalcli.engines.reml.search import Search
+from genevalcli.errors import listing
+from genevalcli.progress import progress
+from genevalcli.results.parameters import GENETIC_MULTIPLE, Definitions
+from genevalcli.results.variance_tables import standard_errors
+
+CUT_OFF = 1.959963984540054  # the root of the 95% point of chi-square with one degree of freedom
+ACCURACY = 1e-3  # in that root
+MOST_FITS = 25
+MOST_ROUNDS = 40
+# The pull's SD, as a share of the distance from the estimate to its target.
+PULL = 0.1
+
+Function = Callable[[Floats2], Floats]
+
+
+def profile_intervals(
+    definitions: Definitions, optimum: Optimum, variances: Variances
+) -> tuple[dict[str, tuple[float, float]], list[str]]:
+    """95% limits by the quantity's name, and a warning for any that were not found."""
+    parameters, theta = optimum.likelihood.parameters, optimum.last.point.theta
+    effects = {one.name: one for one in definitions.description.effects}
+    found = definitions.quantities(variances.matrices, curves=False)
+    errors = standard_errors(definitions, variances)
+
+    def values(thetas: Floats2) -> Floats2:
+        matrices = [np.array(own) for own in zip(*map(parameters.matrices, thetas), strict=True)]
+        return np.array([one.value for one in definitions.quantities(matrices, curves=False)])
+
+    nearby = values(
+        theta
+        + np.array([[0], [0.1], [0.2]])
+        * (np.sin(np.arange(1, len(theta) + 1)) / 200 + parameters.start - theta)
+    )
+    wanted = [
+        index
+        for index, one in enumerate(found)
+        if one.parameter in ("heritability", "correlation") and np.ptp(nearby[index]) > 1e-12
+    ]
+    intervals, failed = {}, []
+    with progress("Profile interval", len(wanted)) as report:
+        for done, index in enumerate(wanted, 1):
+            one = found[index]
+            bounds = (-1.0, 1.0)
+            if one.parameter == "heritability":
+                effect = next(
+                    own
+                    for name, own in effects.items()
+                    if (one.effect or "").partition("[")[0] == name
+                )
+                simple = effect.settings.in_phenotypic_variance and not effect.settings.maternal
+                bounds = (
+                    0.0,
+                    GENETIC_MULTIPLE[effect.role or ""] / np.sum(np.square(effect.weights))
+                    if simple
+                    else np.inf,
+                )
+            if not np.isfinite(one.value):  # With a variance of zero, any correlation fits as well.
+                intervals[one.name] = bounds
+                continue
+            reach = CUT_OFF * errors[index] if np.isfinite(errors[index]) else 0.1
+            lower, upper = (
+                _limit(optimum, lambda thetas, at=index: values(thetas)[at], bound, min(reach, 0.5))  # type: ignore[misc]
+                for bound in bounds
+            )
+            intervals[one.name] = (lower, upper)
+            failed += [one.name] if np.isnan(lower + upper) else []
+            report(done, one.name)
+    return intervals, [
+        f"A profile limit was not found for {listing(failed)}, and is left empty."
+    ] * bool(failed)
+
+
+def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> float:
+    """The limit between the estimate and a bound, by Newton's method on the deviance's root."""
+    likelihood, best = optimum.likelihood, optimum.last
+    estimate = float(function(best.point.theta[None])[0])
+    room, side = abs(bound - estimate), np.sign(bound - estimate)
+    if room < 1e-6:
+        return bound
+    inside, outside, theta = 0.0, np.inf, best.point.theta
+    goal, slope = min(reach, room), 0.0
+    for _ in range(MOST_FITS):
+        # The target lies past the goal by as much as the likelihood is expected to pull back.
+        strength = 1 / (PULL * goal) ** 2
+        overshoot = PULL * goal if goal == room else slope / strength
+        target = estimate + side * (goal + overshoot)
+        pull = _pull(function, target, strength)
+        search = Search(likelihood, penalty=pull, tolerance=1e-6)
+        *_, last = islice(search.rounds(likelihood.evaluate(theta)), MOST_ROUNDS)
+        value = float(function(last.point.theta[None])[0])
+        fall = best.objective - last.objective + pull(last.point.theta).value
+        root, moved = np.sqrt(2 * max(fall, 1e-12)), side * (value - estimate)
+        slope = strength * side * (target - value)
+
+        if root < CUT_OFF:
+            if moved > room - 1e-5:
+                return bound
+            inside, theta = max(inside, moved), last.point.theta
+        elif last.distance < 1e-2:
+            outside = min(outside, moved)
+        step = (CUT_OFF - root) * root / slope if slope > 0 else np.inf
+        if last.distance < 1e-3 and (abs(root - CUT_OFF) < ACCURACY or outside - inside < 1e-5):
+            return float(value + side * np.clip(step, -1e-3, 1e-3))
+        goal = moved + step
+        if not inside < goal < min(outside, 4 * max(moved, reach)):
+            goal = (inside + outside) / 2 if np.isfinite(outside) else 4 * max(inside, reach)
+        goal = min(goal, room)
+    return np.nan
+
+
+def _pull(function: Function, target: float, strength: float) -> Callable[[Floats], Addition]:
+    def penalty(theta: Floats) -> Addition:
+        steps = np.diag(1e-5 * np.maximum(np.abs(theta), 1e-6))
+        values = function(np.vstack([theta, theta + steps, theta - steps]))
+        above, below = values[1:].reshape(2, -1)
+        gradient = np.nan_to_num((above - below) / (2 * np.diag(steps)))
+        gap = values[0] - target
+        return Addition(
+            -strength * gap**2 / 2,
+            -strength * gap * gradient,
+            strength * np.outer(gradient, gradient),
+        )
+
+    return penalty

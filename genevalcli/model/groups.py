@@ -1,0 +1,126 @@
+"""The base that breeding values refer to when unknown parents are in fixed groups."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import block_diag, qr
+
+from genevalcli.compiled import Floats, Floats2
+from genevalcli.linalg.rank import DEPENDENT
+from genevalcli.machine import require_memory
+from genevalcli.model.fixed import FixedEffects
+from genevalcli.model.form import GroupBase, Model
+
+
+class GroupsOfTrait(NamedTuple):
+    log_determinant: (
+        float  # what the groups add to log|X'X|, with the components in the user's units
+    )
+    shift: float  # what the restricted log-likelihood gains in those units
+    unestimable: int  # differences between animals that the records leave open
+
+
+def group_base(
+    model: Model, fixed: FixedEffects, scales: Floats
+) -> tuple[GroupBase, list[GroupsOfTrait]]:
+    """The base, and what the records say of each trait's groups.
+
+    Among the solutions, this picks the one whose groups have the least sum of squares, each
+    weighted by the unknown parents it stands for. So the groups average zero, and a group that
+    the records cannot tell from the fixed effects is taken to be average.
+    """
+    starts, size = model.starts[len(model.fixed) :], int(model.starts[-1])
+    grouped = [
+        (start, term)
+        for start, term in zip(starts, model.random, strict=False)
+        if term.relationship.groups
+    ]
+    require_memory(
+        24
+        * sum(
+            (term.levels + len(model.response) * term.width) * term.relationship.groups
+            for _, term in grouped
+        ),
+        "Tracing the groups through the pedigree",
+        "Make fewer with `breaks`, or use `random: true`.",
+    )
+    shares = [
+        term.relationship.from_groups(np.eye(term.relationship.groups)) for _, term in grouped
+    ]
+    weights = np.zeros(size)
+    for start, term in grouped:
+        counts = term.relationship.group_sizes
+        weights[start : start + len(counts) * term.width] = np.repeat(counts, term.width)
+
+    nulls, by_trait = [], []
+    for trait, design in enumerate(fixed.designs):
+        # Each of the trait's components has a column for every group.
+        owners, columns, bases = [], [], []
+        for (start, term), share in zip(grouped, shares, strict=True):
+            own = sorted({one.component for one in term.columns if one.trait == trait})
+            bases.append(np.kron(term.covariance.basis[np.ix_(own, own)], np.eye(share.shape[1])))
+            for component in own:
+                owners.append((start + component + term.width * np.arange(term.levels), share))
+                columns.append(
+                    sum(
+                        share[term.slots[one.slot][design.rows]]
+                        * (1 if one.values is None else one.values[design.rows, None])
+                        for one in term.columns
+                        if one.component == component
+                    )
+                )
+        if not columns:
+            by_trait.append(GroupsOfTrait(0.0, 0.0, 0))
+            continue
+        matrix = np.hstack(columns)
+        coefficients = design.least_squares.solve(matrix)
+        lengths = np.sqrt(np.einsum("rg,rg->g", matrix, matrix))
+        lengths[lengths == 0] = 1
+        matrix -= design.matrix @ coefficients
+        values, vectors = np.linalg.eigh(matrix.T @ matrix / np.outer(lengths, lengths))
+        lost = values < DEPENDENT
+        basis = block_diag(*bases)
+        directions = _unit_on_pivots(vectors[:, lost] / lengths[:, None], basis)
+        shift = np.linalg.slogdet(basis)[1]
+        log_determinant = (
+            np.log(values[~lost]).sum()
+            + 2 * (np.log(lengths).sum() - shift + np.count_nonzero(~lost) * np.log(scales[trait]))
+            - np.linalg.slogdet((directions.T * lengths**2) @ directions)[1]
+        )
+
+        null = np.zeros((size, directions.shape[1]))
+        null[fixed.equations[trait]] = -coefficients @ directions
+        cuts = np.cumsum([share.shape[1] for _, share in owners])[:-1]
+        moving = []
+        for (equations, share), part in zip(owners, np.split(directions, cuts), strict=True):
+            null[equations] = share @ part
+            animals = null[equations[share.shape[1] :]]
+            moving.append(animals - animals.mean(axis=0))
+        # Only a direction that moves some animals against others spoils a comparison.
+        spreads = np.linalg.eigvalsh(sum(one.T @ one for one in moving))
+        by_trait.append(
+            GroupsOfTrait(log_determinant, shift, int(np.count_nonzero(spreads > 1e-8)))
+        )
+        nulls.append(null)
+
+    null = np.hstack(nulls)
+    groups = model.group_equations
+    weighted = null[groups].T * weights[groups]
+    measure = (
+        sp.csr_array(np.linalg.solve(weighted @ null[groups], weighted))
+        @ sp.eye_array(size, format="csr")[groups]
+    )
+    return GroupBase(null, measure), by_trait
+
+
+def _unit_on_pivots(directions: Floats2, basis: Floats2) -> Floats2:
+    """The same span, with one group for each direction that it moves by 1 in the user's units.
+
+    That scaling gives the log-likelihood of a design without those groups' columns.
+    """
+    if not directions.size:
+        return directions
+    moved = basis @ directions
+    pivots = qr(np.linalg.qr(moved)[0].T, pivoting=True, mode="r")[1]
+    return directions @ np.linalg.inv(moved[pivots[: moved.shape[1]]])

@@ -1,0 +1,118 @@
+"""The columns that a model needs of its records, and what to do where they are missing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from genevalcli.config.schema import UNKNOWN_PARENTS, Config, RandomEffect
+from genevalcli.errors import Key, SettingError
+from genevalcli.pedigree.building import base_codes
+from genevalcli.pedigree.reading import role_of
+
+
+@dataclass(frozen=True)
+class Need:
+    key: Key
+    name: str
+    columns: list[str]
+    traits: list[str] | None  # as the config names them
+    missing: str = "drop"
+    numeric: bool = False
+    unknown: Sequence[str] = ()  # further codes for missing, in a column of animals
+
+
+def crossed(term: str) -> list[str]:
+    return [part.strip() for part in term.split("*")]
+
+
+def effect_columns(name: str, effect: RandomEffect) -> dict[str, float]:
+    """The columns that give a random effect's direct levels, with their weights."""
+    return effect.columns or {effect.column or name: 1.0}
+
+
+def animal_columns(config: Config) -> list[str]:
+    """The columns whose labels are looked up in the pedigree."""
+    columns: list[str] = []
+    for name, effect in config.model.random.items():
+        if effect.relationship in ("pedigree", "dominance"):
+            columns += effect_columns(name, effect)
+            columns += [effect.maternal.column] if effect.maternal else []
+    return list(dict.fromkeys(columns))
+
+
+def individual_column(config: Config) -> str | None:
+    """The column that says whose record a row is, if an effect uses it."""
+    candidates = []
+    for name, effect in config.model.random.items():
+        column, *others = effect_columns(name, effect)
+        role = effect.role or role_of(column)
+        if not others and "*" not in column and role in ("animal", None):
+            strong = (role == "animal", effect.relationship != "none", name.lower() == "pe")
+            candidates += [(strong, column)] if any(strong) else []
+    return max(candidates, key=lambda pair: pair[0])[1] if candidates else None
+
+
+def unknown_codes(config: Config, column: str) -> Sequence[str]:
+    if column not in animal_columns(config) and role_of(column) not in ("sire", "dam"):
+        return ()
+    pedigree = config.pedigree
+    return [*pedigree.unknown, *base_codes(pedigree)] if pedigree else UNKNOWN_PARENTS
+
+
+def needs(config: Config) -> list[Need]:
+    found = list(_needs(config))
+    for need in found:
+        if need.numeric and len(need.columns) > 1:
+            raise SettingError(
+                need.key, f"`{need.name}` must be one column. Define it in `data.derive`."
+            )
+    return found
+
+
+def _needs(config: Config) -> Iterator[Need]:
+    model = config.model
+
+    def labels(key: Key, term: str, traits: list[str] | None, missing: str, name: str = "") -> Need:
+        return Need(
+            key, name or term, crossed(term), traits, missing, False, unknown_codes(config, term)
+        )
+
+    def numbers(key: Key, column: str, traits: list[str] | None, missing: str = "drop") -> Need:
+        return Need(key, column, crossed(column), traits, missing, True)
+
+    for index, one in enumerate(model.fixed):
+        yield labels(("model", "fixed", index), one.term, one.traits, one.missing)
+    for index, covariate in enumerate(model.covariates):
+        key: Key = ("model", "covariates", index)
+        if covariate.column:
+            yield numbers(key, covariate.column, covariate.traits, covariate.missing)
+        else:
+            animal = individual_column(config)
+            if animal not in animal_columns(config):
+                raise SettingError(
+                    key,
+                    "breeds are traced from the recorded animal, so this needs an animal model.",
+                )
+            yield labels(key, animal or "", covariate.traits, covariate.missing)
+        if covariate.within:
+            yield labels((*key, "within"), covariate.within, covariate.traits, covariate.missing)
+
+    for name, effect in model.random.items():
+        key = ("model", "random", name)
+        for column in effect_columns(name, effect):
+            if effect.relationship != "none" and len(crossed(column)) > 1:
+                raise SettingError(key, "an effect with a relationship cannot cross columns.")
+            yield labels(key, column, effect.traits, effect.missing, "" if effect.columns else name)
+        if maternal := effect.maternal:
+            traits = maternal.traits or effect.traits
+            yield labels((*key, "maternal"), maternal.column, traits, effect.missing)
+        if effect.curve:
+            missing = "error" if effect.missing == "error" else "drop"
+            yield numbers((*key, "curve"), effect.curve.column, effect.traits, missing)
+
+    key, weights = ("model", "residual"), model.residual.weights
+    if model.residual.by:
+        yield labels((*key, "by"), model.residual.by, None, "drop")
+    if isinstance(weights, str):
+        yield numbers((*key, "weights"), weights, None)
+    for trait, column in weights.items() if isinstance(weights, dict) else ():
+        yield numbers((*key, "weights", trait), column, [trait])
