@@ -212,6 +212,7 @@ class Scenario:
         curve = curves[self.generator.integers(3)] if curved else None
         settings |= {"curve": curve | {"column": "time"}} if curve else {}
         functions = curve_values(curve, self.records.time.to_numpy()).T[:, :, None]
+        self.moments = functions[:, :, 0] @ functions[:, :, 0].T / len(animal)
         parts = [(trait, animal) for trait in range(len(self.traits))]
         if maternal:
             settings["maternal"] = {"column": "dam", "traits": ["y1"]}
@@ -294,7 +295,10 @@ class Scenario:
             right[len(values[values > 1e-9]) :] / np.linalg.norm(np.hstack([x, by_group]), axis=0)
         )[:, x.shape[1] :]
         sizes = np.bincount(self.group[np.column_stack([self.sire, self.dam]) < 0])
-        _, values, right = np.linalg.svd(null * np.tile(sizes, len(g)))
+        _, values, right = np.linalg.svd(
+            null
+            @ np.kron(np.kron(np.eye(len(g) // len(self.moments)), self.moments), np.diag(sizes))
+        )
         allowed = right[len(values[values > 1e-7]) :].T
 
         x = np.linalg.svd(x, full_matrices=False)[0][:, : np.linalg.matrix_rank(x)]

@@ -69,6 +69,17 @@ def test_an_indefinite_matrix_is_reported(size):
         factor.factorise()
 
 
+def test_a_dense_block_is_split_into_panels_of_bounded_width():
+    graph, sizes, pattern, matrix = random_system(1, 150, 300, 2)
+    analysis = analyse(graph, sizes, max_width=40)
+    factor = Factor(analysis)
+    factor.values[analysis.locate(*np.nonzero(pattern))] = matrix[pattern]
+    factor.factorise()
+    factor.invert()
+    assert 30 < analysis.widths.max() <= 40
+    assert_allclose(factor.diagonal, np.diag(np.linalg.inv(matrix)))
+
+
 def test_ordering_keeps_a_grid_sparse_and_honours_last():
     line = sp.diags_array([1, 1, 1], offsets=[-1, 0, 1], shape=(60, 60), dtype=float)
     grid = sp.csr_array(sp.kronsum(line, line))

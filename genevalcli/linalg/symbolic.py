@@ -19,6 +19,9 @@ PER_FLOP = 1 / 30e9
 PER_SCATTERED = 1e-9
 PER_STORED = 4e-9
 PER_SUPERNODE = 2e-8
+# Wider panels waste memory on their unused triangle, and OpenBLAS's threaded Cholesky overruns its
+# buffer, and crashes, from an order of about 20,000.
+MAX_WIDTH = 4096
 
 
 class Supernodes(NamedTuple):
@@ -85,7 +88,7 @@ class Analysis:
 
 
 def analyse(
-    graph: sp.csr_array, sizes: Longs, last: Flags | None = None, max_width: int = 2**31
+    graph: sp.csr_array, sizes: Longs, last: Flags | None = None, max_width: int = MAX_WIDTH
 ) -> Analysis:
     """Order a symmetric graph whose nodes hold `sizes` equations, and group it into supernodes."""
     order = fill_reducing_order(graph, sizes, np.zeros(len(sizes), bool) if last is None else last)

@@ -15,7 +15,7 @@ from genevalcli.io.labels import encode_sorted
 from genevalcli.io.numbers import parse_numbers
 from genevalcli.io.table import Table
 from genevalcli.linalg.cholesky import Factor
-from genevalcli.linalg.symbolic import analyse
+from genevalcli.linalg.symbolic import MAX_WIDTH, analyse
 from genevalcli.machine import blas_threads, granted_threads, require_memory
 from genevalcli.model.relationship import Relationship
 from genevalcli.pedigree.ancestry import inbreeding, mendelian_variances, pass_down
@@ -124,7 +124,7 @@ def with_unrelated(relationship: Relationship, count: int) -> Relationship:
 def _inverse(matrix: Floats2) -> tuple[Floats2, float]:
     if not len(matrix):
         return matrix, 0.0
-    with blas_threads(granted_threads.get()):
+    with blas_threads(granted_threads.get() if len(matrix) < 3 * MAX_WIDTH else 1):
         factor = np.linalg.cholesky(matrix)
         lower = np.tril(lapack.dpotri(factor, lower=True)[0])
     return lower + np.tril(lower, -1).T, 2 * float(np.log(np.diag(factor)).sum())

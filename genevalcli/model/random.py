@@ -99,11 +99,8 @@ class RandomEffectOf:
         size = np.where(maternal, 1.0, np.linalg.norm(self.weights))
         order = len(self.standard)
         # A curve starts with most of its variance in its height, unless its functions are knots.
-        spread = (
-            np.eye(order) / order
-            if np.allclose(self.standard, np.diag(np.diag(self.standard)))
-            else np.diag(0.7 * 0.3 ** np.arange(order))
-        )
+        knots = self.curve and self.curve.shape.spline
+        spread = np.eye(order) / order if knots else np.diag(0.7 * 0.3 ** np.arange(order))
         guess = share * correlations[np.ix_(traits, traits)] * np.equal.outer(maternal, maternal)
         seen = 1.0 * (self.records_per_level > 0)
         related = self.settings.relationship != "none" or len(self.weights) > 1
@@ -287,8 +284,6 @@ def _standardise(curve: Basis, times: Floats, settings: RandomEffect) -> tuple[F
     stable, change = curve.stable(times)
     triangle = np.linalg.qr(stable / np.sqrt(len(times)), mode="r")
     independent = len(triangle) == len(curve) and np.abs(np.diag(triangle)).min() > 1e-6
-    if independent and not (
-        settings.hold or settings.structure == "diagonal" or curve.shape.spline
-    ):
+    if independent and not (settings.hold or settings.structure == "diagonal"):
         return moments, change @ np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
     return moments, np.diag(np.where(np.diag(moments) > 0, np.diag(moments), 1.0) ** -0.5)

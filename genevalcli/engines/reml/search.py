@@ -84,7 +84,7 @@ class Search:
             step = tangents @ step
             distance = max(float(step @ score), float(step @ concave @ step))
 
-            stuck = distances[-1] < distance < max(ROUNDING, 10 * likelihood.noise(point))
+            stuck = distances[-1] <= distance < max(ROUNDING, 10 * likelihood.noise(point))
             converged = stuck or distance < (self.tolerance or _tolerance(likelihood.observations))
             objective = point.log_likelihood + added.value
             previous = Round(
@@ -131,6 +131,8 @@ class Search:
     def _first_rise(self, current: Round, trials: Iterator[Floats]) -> Point:
         """The first trial that does not lower the objective, or else the same point again."""
         least = current.objective - self.likelihood.noise(current.point)
+        if current.distance < ROUNDING:  # The gain is too small to see, but the score is sound.
+            least -= 1e-4
         for theta in trials:
             try:
                 point = self.likelihood.evaluate(theta)
