@@ -97,7 +97,10 @@ class DenseModel:
         return [np.tensordot(kernel, inner, 2) / 2 for kernel in self.kernels]
 
     def standard_errors(self, matrices):
-        """From the average information, for the upper triangles in turn."""
+        return np.sqrt(np.diag(np.linalg.inv(self.average_information(matrices))))
+
+    def average_information(self, matrices):
+        """For the upper triangles in turn."""
         p = self.projection(matrices)
         working = np.array(
             [
@@ -106,7 +109,7 @@ class DenseModel:
                 for i, j in zip(*np.triu_indices(len(kernel)), strict=True)
             ]
         )
-        return np.sqrt(np.diag(np.linalg.inv(working @ p @ working.T / 2)))
+        return working @ p @ working.T / 2
 
     def predictions(self, matrices, index):
         """One effect's BLUPs and prediction error variances, by level and component."""
@@ -125,18 +128,23 @@ class DenseModel:
         covariance = np.linalg.inv(self.x.T @ weighed)
         return rows @ covariance @ weighed.T @ self.y, np.sqrt(np.sum(rows @ covariance * rows, 1))
 
-    def maximum(self, start):
+    def maximum(self, start, ranks=None):
         """The highest log-likelihood that a general optimiser finds, over Cholesky factors."""
         scales = [np.sqrt(np.diag(np.atleast_2d(matrix)))[:, None] for matrix in start]
         cuts = np.cumsum([len(scale) ** 2 for scale in scales])[:-1]
 
+        masks = [np.tri(len(scale)) for scale in scales]
+        for mask, rank in zip(masks, ranks or [], strict=False):
+            mask[:, rank:] = 0
+
         def objective(vector):
-            parts = zip(np.split(vector, cuts), scales, strict=True)
-            roots = [scale * np.tril(part.reshape(len(scale), -1)) for part, scale in parts]
+            parts = zip(np.split(vector, cuts), scales, masks, strict=True)
+            roots = [scale * mask * part.reshape(mask.shape) for part, scale, mask in parts]
             matrices = [root @ root.T for root in roots]
-            slopes = zip(self.gradients(matrices), roots, scales, strict=True)
+            slopes = zip(self.gradients(matrices), roots, scales, masks, strict=True)
             slope = [
-                np.tril(2 * scale * (gradient @ root)).ravel() for gradient, root, scale in slopes
+                (2 * scale * mask * (gradient @ root)).ravel()
+                for gradient, root, scale, mask in slopes
             ]
             return -self.log_likelihood(matrices), -np.concatenate(slope)
 

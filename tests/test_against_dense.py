@@ -75,15 +75,7 @@ def test_standard_errors_of_functions_follow_the_delta_method():
     results = genevalcli.run(study.config("reml"))
     dense, matrices = study.dense(), matrices_of(results)
     assert (results.variance_components.status == "estimated").all()
-    p = dense.projection(matrices)
-    working = np.array(
-        [
-            kernel @ p @ dense.y
-            for k in dense.kernels
-            for kernel in (k[0, 0], k[0, 1] + k[1, 0], k[1, 1])
-        ]
-    )
-    covariance = np.linalg.inv(working @ p @ working.T / 2)
+    covariance = np.linalg.inv(dense.average_information(matrices))
     (a, c), (_, b) = matrices[0]
     total = sum(matrix[0, 0] for matrix in matrices)
     heritability = np.eye(9)[0] / total - np.tile([a / total**2, 0, 0], 3)

@@ -1,5 +1,7 @@
 """Likelihood-ratio tests and information criteria, from the records of finished runs."""
 
+import csv
+import io
 import json
 import math
 import os
@@ -14,8 +16,10 @@ from scipy.special import chdtrc
 
 from genevalcli.errors import InputError
 from genevalcli.io.files import read_bytes
+from genevalcli.io.labels import guard
 from genevalcli.io.output import RECORD
 from genevalcli.results.signature import FREE
+from genevalcli.results.summary import aligned
 
 _TEXT, _NUMBER, _COUNT = pa.string(), pa.float64(), pa.int64()
 COLUMNS = pa.schema(
@@ -67,6 +71,32 @@ def compare_fits(folders: Sequence[str | os.PathLike[str]]) -> pa.Table:
         tests = (_test(smaller, fit) for smaller in reversed(fits[:index]))
         rows.append(row | next(filter(None, tests), {}))
     return pa.Table.from_pylist(rows, COLUMNS)
+
+
+def comparison_text(table: pa.Table, as_csv: bool) -> str:
+    if as_csv:
+        table = table.set_column(0, "fit", guard(table["fit"].combine_chunks()))
+        table = table.set_column(5, "against", guard(table["against"].combine_chunks()))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, table.column_names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(table.to_pylist())
+        return text.getvalue()
+    formats = {
+        "log_likelihood": ".3f",
+        "aic": ".2f",
+        "bic": ".2f",
+        "statistic": ".3f",
+        "p_value": ".3g",
+    }
+    rows = [
+        [
+            "" if value is None else format(value, formats.get(name, ""))
+            for name, value in row.items()
+        ]
+        for row in table.to_pylist()
+    ]
+    return "\n".join(aligned([table.column_names, *rows], 1)) + "\n"
 
 
 def _read(folder: Path) -> _Fit:

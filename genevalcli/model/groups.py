@@ -81,8 +81,8 @@ def group_base(
         values, vectors = np.linalg.eigh(matrix.T @ matrix / np.outer(lengths, lengths))
         lost = values < DEPENDENT
         basis = block_diag(*bases)
-        directions = _unit_on_pivots(vectors[:, lost] / lengths[:, None], basis)
-        shift = np.linalg.slogdet(basis)[1]
+        directions = np.linalg.qr(vectors[:, lost] / lengths[:, None])[0]
+        shift = np.linalg.slogdet(basis)[1] - _largest_minor(basis @ directions)
         log_determinant = (
             np.log(values[~lost]).sum()
             + 2 * (np.log(lengths).sum() - shift + np.count_nonzero(~lost) * np.log(scales[trait]))
@@ -114,13 +114,9 @@ def group_base(
     return GroupBase(null, measure), by_trait
 
 
-def _unit_on_pivots(directions: Floats2, basis: Floats2) -> Floats2:
-    """The same span, with one group for each direction that it moves by 1 in the user's units.
-
-    That scaling gives the log-likelihood of a design without those groups' columns.
-    """
+def _largest_minor(directions: Floats2) -> float:
+    """The log-determinant of the rows of the groups that a design of full rank would drop."""
     if not directions.size:
-        return directions
-    moved = basis @ directions
-    pivots = qr(np.linalg.qr(moved)[0].T, pivoting=True, mode="r")[1]
-    return directions @ np.linalg.inv(moved[pivots[: moved.shape[1]]])
+        return 0.0
+    pivots = qr(np.linalg.qr(directions)[0].T, pivoting=True, mode="r")[1]
+    return float(np.linalg.slogdet(directions[pivots[: directions.shape[1]]])[1])

@@ -90,7 +90,7 @@ def _number(value: float | None, digits: int = 5) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
-def _aligned(rows: list[list[str]], text_columns: int) -> list[str]:
+def aligned(rows: list[list[str]], text_columns: int) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -115,7 +115,7 @@ def _estimates(title: str, rows: list[dict[str, Any]]) -> list[str]:
         lines.append(
             [f"  {row['effect']}", traits, *(_number(row[n], digits[n]) for n in shown), status]
         )
-    return _aligned(lines, 2)
+    return aligned(lines, 2)
 
 
 def _priors(priors: dict[str, Any]) -> list[str]:
@@ -137,7 +137,7 @@ def _tests(table: pa.Table) -> list[str]:
         ]
         for row in table[:MOST_ROWS].to_pylist()
     ]
-    return _aligned([["Tests of fixed effects", "", *digits], *rows], 2)
+    return aligned([["Tests of fixed effects", "", *digits], *rows], 2)
 
 
 def _top_animals(values: pa.Table) -> list[str]:
@@ -156,4 +156,4 @@ def _top_animals(values: pa.Table) -> list[str]:
     rows = [
         [f"  {row['animal']}", *(_number(row[n], 4) for n in shown)] for row in best.to_pylist()
     ]
-    return _aligned([["Highest breeding values", *shown], *rows], 1)
+    return aligned([["Highest breeding values", *shown], *rows], 1)

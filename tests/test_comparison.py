@@ -1,0 +1,97 @@
+import io
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from populations import Study
+from scipy import stats
+
+import genevalcli
+from genevalcli import InputError
+from genevalcli.inference.comparison import compare_fits
+
+STUDY = Study.random(1, 2)
+
+
+@pytest.fixture
+def fit(tmp_path):
+    numbers = itertools.count()
+
+    def run(*overrides, data=STUDY.records):
+        folder = tmp_path / str(next(numbers))
+        genevalcli.run(
+            STUDY.config("reml") | {"data": {"file": data}}, output=folder, overrides=overrides
+        )
+        return folder
+
+    return run
+
+
+ONE_TRAIT, NO_PEN = "model.traits=y1", "model.random={animal: {relationship: pedigree}}"
+
+
+@pytest.mark.parametrize(
+    ("common", "smaller", "larger", "df", "null"),
+    [
+        ([ONE_TRAIT], [NO_PEN], [], 1, "(chi2(0) + chi2(1))/2"),
+        ([], ["model.random.pen.structure=diagonal"], [], 1, "chi2(1)"),
+        ([], ["model.random.pen.hold=[[y1, y2, 0.2]]"], [], 1, "chi2(1)"),
+        ([], ["model.random.pen.traits=y1"], [], 2, "(chi2(1) + chi2(2))/2"),
+        ([], ["model.random.pen.structure={rank: 1}"], [], 1, "(chi2(0) + chi2(1))/2"),
+        ([], [NO_PEN], [], 3, "(chi2(2) + chi2(3))/2, conservative"),
+        ([ONE_TRAIT], [], ["model.random.animal.maternal=dam"], 2, "(chi2(1) + chi2(2))/2"),
+        (
+            [ONE_TRAIT],
+            [],
+            ["model.random.pen.curve={column: age, degree: 1}"],
+            2,
+            "(chi2(1) + chi2(2))/2",
+        ),
+        ([ONE_TRAIT], [], ["model.residual.by=sex"], 1, "chi2(1)"),
+        ([ONE_TRAIT, "reml.likelihood=full"], ["model.fixed=sex"], [], 4, "chi2(4)"),
+    ],
+)
+def test_nested_models_get_the_right_null_distribution(fit, common, smaller, larger, df, null):
+    small, large = compare_fits([fit(*common, *larger), fit(*common, *smaller)]).to_pylist()
+    statistic = 2 * (large["log_likelihood"] - small["log_likelihood"])
+    assert (large["against"], large["df"], large["null_distribution"]) == (small["fit"], df, null)
+    tail = stats.chi2.sf(statistic, df)
+    if "+" in null:
+        tail = (tail + (stats.chi2.sf(statistic, df - 1) if df > 1 else 0)) / 2
+    assert large["p_value"] == pytest.approx(tail if statistic > 1e-5 else 1)
+
+
+def test_other_models_get_criteria_only_whatever_the_order_of_rows_and_terms(fit, geneval):
+    first = fit(ONE_TRAIT, NO_PEN)
+    second = fit(
+        ONE_TRAIT,
+        "model.fixed=[sex, herd]",
+        "model.random.pen.column=pen*sex",
+        data=STUDY.records[::-1],
+    )
+    done = geneval("compare", fit(ONE_TRAIT), second, first, "--csv")
+    table = pd.read_csv(io.StringIO(done.stdout))
+    assert list(table.against.fillna("")) == ["", str(first), str(first)]
+    assert list(table.aic) == pytest.approx(-2 * table.log_likelihood + [4, 6, 6])
+    assert list(table.bic) == pytest.approx(
+        -2 * table.log_likelihood + table.parameters * np.log(160 - 7)
+    )
+    assert geneval("compare", first, second).stdout.split()[:2] == ["fit", "log_likelihood"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["model.fixed=sex"], "differ in their fixed effects"),
+        (["data.derive={age: age / 7}"], "covariates' units"),
+        (["data.keep=herd > 1"], "different records"),
+        (["data.derive={y1: log(y1)}"], "different records"),
+        (["reml.likelihood=full"], "one the full"),
+        (["model.residual.prior={scale: 1, df: 3}"], "has priors"),
+        (["method=gibbs", "gibbs.iterations=5000"], "no maximised likelihood"),
+    ],
+)
+def test_likelihoods_that_cannot_be_compared_are_refused(fit, overrides, message):
+    with pytest.raises(InputError, match=message):
+        compare_fits([fit(ONE_TRAIT), fit(ONE_TRAIT, *overrides)])
