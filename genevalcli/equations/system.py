@@ -27,10 +27,13 @@ class System:
         floored = np.array([root @ root.T for root in roots[len(model.random) :]])
         both = residual.observed[:, :, None] & residual.observed[:, None, :]
         padded = np.where(both, floored[residual.covariance_of], np.eye(both.shape[1]))
-        # R⁻¹ of each pattern, with zeros for its missing traits.
-        self.precisions = np.linalg.inv(padded) * both
+        # R⁻¹ of each pattern is F'F, with zeros for its missing traits. A plain inverse would
+        # spread the rounding of a nearly singular R into the directions that are well known.
+        values, vectors = np.linalg.eigh(padded)
+        self.whitening = (vectors / np.sqrt(values)[:, None]).mT * residual.observed[:, None]
+        self.precisions = self.whitening.mT @ self.whitening
         self.pattern_counts = np.bincount(residual.pattern, minlength=len(both))
-        self.residual_log_determinant = float(self.pattern_counts @ np.linalg.slogdet(padded)[1])
+        self.residual_log_determinant = float(self.pattern_counts @ np.log(values).sum(axis=1))
 
     def random_terms(self) -> Iterator[tuple[int, RandomTerm]]:
         return enumerate(self.model.random, len(self.model.fixed))

@@ -21,9 +21,9 @@ from genevalcli.results.parameters import GENETIC_MULTIPLE, Definitions
 from genevalcli.results.variance_tables import standard_errors
 
 CUT_OFF = 1.959963984540054  # the root of the 95% point of chi-square with one degree of freedom
-ACCURACY = 1e-3  # in that root
+ACCURACY = 3e-3  # in that root
 MOST_FITS = 25
-MOST_ROUNDS = 40
+MOST_ROUNDS = 25
 # The pull's SD, as a share of the distance from the estimate to its target.
 PULL = 0.1
 
@@ -53,7 +53,8 @@ def profile_intervals(
         for index, one in enumerate(found)
         if one.parameter in ("heritability", "correlation") and np.ptp(nearby[index]) > 1e-12
     ]
-    intervals, failed = {}, []
+    intervals: dict[str, tuple[float, float]] = {}
+    failed = []
     with progress("Profile interval", len(wanted)) as report:
         for done, index in enumerate(wanted, 1):
             one = found[index]
@@ -71,7 +72,9 @@ def profile_intervals(
                     if simple
                     else np.inf,
                 )
-            if not np.isfinite(one.value):  # With a variance of zero, any correlation fits as well.
+            # Where a variance may be zero, any correlation fits as well.
+            own = (f"heritability:{one.effect}:{trait}" for trait in (one.first, one.second))
+            if not np.isfinite(one.value) or any(intervals.get(name, (1,))[0] == 0 for name in own):
                 intervals[one.name] = bounds
                 continue
             reach = CUT_OFF * errors[index] if np.isfinite(errors[index]) else 0.1
@@ -95,14 +98,16 @@ def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> 
     if room < 1e-6:
         return bound
     inside, outside, theta = 0.0, np.inf, best.point.theta
-    goal, slope = min(reach, room), 0.0
+    goal, slope, push = min(reach, room), 0.0, PULL
     for _ in range(MOST_FITS):
-        # The target lies past the goal by as much as the likelihood is expected to pull back.
+        # The target lies past the goal by as much as the likelihood is expected to pull back, and
+        # ever further past a bound, where the profile can be vertical.
         strength = 1 / (PULL * goal) ** 2
-        overshoot = PULL * goal if goal == room else slope / strength
+        overshoot = push * goal if goal == room else slope / strength
+        push *= 5 if goal == room else 1
         target = estimate + side * (goal + overshoot)
         pull = _pull(function, target, strength)
-        search = Search(likelihood, penalty=pull, tolerance=1e-6)
+        search = Search(likelihood, penalty=pull, tolerance=1e-5)
         *_, last = islice(search.rounds(likelihood.evaluate(theta)), MOST_ROUNDS)
         value = float(function(last.point.theta[None])[0])
         fall = best.objective - last.objective + pull(last.point.theta).value
@@ -110,7 +115,8 @@ def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> 
         slope = strength * side * (target - value)
 
         if root < CUT_OFF:
-            if moved > room - 1e-5:
+            gap = room - moved
+            if gap < 1e-5 or (gap < 0.01 * room and fall + 4 * slope * gap < CUT_OFF**2 / 2):
                 return bound
             inside, theta = max(inside, moved), last.point.theta
         elif last.distance < 1e-2:
@@ -118,6 +124,8 @@ def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> 
         step = (CUT_OFF - root) * root / slope if slope > 0 else np.inf
         if last.distance < 1e-3 and (abs(root - CUT_OFF) < ACCURACY or outside - inside < 1e-5):
             return float(value + side * np.clip(step, -1e-3, 1e-3))
+        # On a bound, the pull is stronger than the profile's own slope.
+        slope *= 0.5 if root > CUT_OFF and moved > goal else min(1, CUT_OFF / root)
         goal = moved + step
         if not inside < goal < min(outside, 4 * max(moved, reach)):
             goal = (inside + outside) / 2 if np.isfinite(outside) else 4 * max(inside, reach)

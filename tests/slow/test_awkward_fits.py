@@ -84,8 +84,8 @@ def test_every_fit_converges_to_the_dense_maximum():
                 covered[name] += list((lower <= values) & (values <= upper))
 
     print(
-        f"\n{DATA_SETS} fits, {on_boundary} on a boundary; median {np.median(iterations):.0f} and at "
-        f"most {max(iterations)} iterations; at worst {max(shortfalls):.1e} below the dense maximum"
+        f"\n{DATA_SETS} fits, {on_boundary} on a boundary; median {np.median(iterations):.0f} and "
+        f"at most {max(iterations)} iterations; at worst {max(shortfalls):.1e} below the maximum"
     )
     for name, hits in covered.items():
         print(f"95% profile intervals cover {np.mean(hits):.1%} of {len(hits)} for {name}")

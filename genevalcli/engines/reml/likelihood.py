@@ -144,10 +144,9 @@ class Likelihood:
             gradient = by_loading @ np.linalg.inv(system.loadings[index]) / 2
             gradients.append((gradient + gradient.T) / 2)
 
-        precisions, residual = system.precisions, model.residual
-        traces = (
-            system.pattern_counts[:, None, None] * precisions - precisions @ by_pattern @ precisions
-        )
+        whitening, residual = system.whitening, model.residual
+        counts = system.pattern_counts[:, None, None] * np.eye(design.shape[1])
+        traces = whitening.mT @ (counts - whitening @ by_pattern @ whitening.mT) @ whitening
         for index in range(len(residual.covariances)):
             own = residual.covariance_of == index
             weighed = point.weighed_residuals[own[residual.pattern]]

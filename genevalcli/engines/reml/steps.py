@@ -10,7 +10,7 @@ from genevalcli.engines.reml.charts import Chart
 
 # The barrier's last weight, relative to the largest curvature. It leaves an eigenvalue whose
 # bound is active about this far above its floor.
-FINAL_BARRIER = 1e-14
+FINAL_BARRIER = 1e-13
 
 
 def positive_definite(information: Floats2) -> Floats2:
@@ -55,23 +55,31 @@ def newton_step(chart: Chart, score: Floats, curvature: Floats2) -> tuple[Floats
     final = FINAL_BARRIER * min(max(np.diag(curvature).max(), 1.0), 1e4)
     while True:
         for _ in range(50):
-            move, decrement = _barrier_move(chart, step, root, target - root @ step, weight)
-            move /= 1 + decrement if decrement > 0.25 else 1
+            move, decrement = _barrier_move(chart, step, root, target - root @ step, weight, 1.0)
+            move /= 1 + decrement if decrement > 0.5 else 1
             if not chart.allows(step + move):  # Rounding has the last word.
                 return step, True
             step = step + move
-            if decrement < (0.5 if weight > final else 1e-3):
+            if decrement < (0.3 if weight > final else 1e-2):
                 break
-        if weight <= final:
+        # Far from the optimum, a step that captures nearly all of the gain will do.
+        if weight <= max(final, 1e-5 * float(score @ step)):
             return step, True
-        weight = max(weight / 5, final)
+        # Follow the path's tangent as far as half of the slack that it aims for survives.
+        for share in (0.01, 0.1, 0.3):
+            move, _ = _barrier_move(chart, step, root, target - root @ step, weight, share)
+            if chart.allows(step + move / (1 - share / 2)):
+                step = step + move
+                break
+        weight *= share
 
 
 def _barrier_move(
-    chart: Chart, step: Floats, root: Floats2, remainder: Floats, weight: float
+    chart: Chart, step: Floats, root: Floats2, remainder: Floats, weight: float, share: float
 ) -> tuple[Floats, float]:
     """Newton's move on |root d - remainder|² / 2 - weight log det(slack), and its decrement.
 
+    A `share` below 1 aims at the optimum for that share of the weight.
     It is solved as least squares, since the normal equations would square a huge condition number.
     """
     rows, sides = [root / np.sqrt(weight)], [remainder / np.sqrt(weight)]
@@ -81,7 +89,7 @@ def _barrier_move(
         whitened = whitening.T @ cone.directions @ whitening
         rows.append(np.zeros((len(values) ** 2, len(step))))
         rows[-1][:, cone.span] = whitened.reshape(len(whitened), -1).T
-        sides.append(np.eye(len(values)).ravel())
+        sides.append(share * np.eye(len(values)).ravel())
     triangle = np.linalg.qr(np.column_stack([np.vstack(rows), np.concatenate(sides)]), mode="r")
     projected = triangle[: len(step), -1]
     move = solve_triangular(triangle[: len(step), :-1], projected, check_finite=False)
