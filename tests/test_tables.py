@@ -100,7 +100,7 @@ def test_an_ambiguous_number_needs_the_decimal_mark(read):
         (CLEAN.partition("\n")[2], "If it has no header, add `columns`"),
         ("cow,herd,milk\n", "has no rows"),
         ("", "is empty"),
-        (b"PK\x03\x04\x00\x00\x08\x00\xff", "not a text file|not text"),
+        (b"PK\x03\x04\x00\x00\x08\x00\xff", "cannot be read as an xlsx workbook"),
     ],
 )
 def test_faults_give_the_line_and_the_value(read, content, message):

@@ -1,5 +1,6 @@
 """A YAML document as plain text values that remember their lines."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,13 @@ from genevalcli.io.files import decode, read_bytes
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
+_LIMITS = (
+    f"a config may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, with aliases counted each "
+    "time they are used."
+)
+# Web pages and word processors put these in, and YAML would take them for letters.
+_PASTED_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
+_CURLY_QUOTED = re.compile("[“„‘](.*)[”“’]")
 
 
 @dataclass
@@ -72,6 +80,9 @@ class Document:
         return self.places.get(key, self.name)
 
     def _parse(self, text: str, key: Key, origin: str | None) -> Any:
+        if text.count(",") + text.count("\n") > MAX_VALUES:  # Refused before the slow parse.
+            raise InputError(f"{origin or self.name}: {_LIMITS}")
+        text = _PASTED_SPACE.sub(" ", text).replace("\u200b", "").rstrip("\x1a")
         try:
             node = yaml.compose(text, yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
@@ -103,14 +114,12 @@ class Document:
             return origin or f"{self.name}, line {of.start_mark.line + 1}"
 
         if len(key) > MAX_DEPTH or len(self.places) > MAX_VALUES:
-            raise InputError(
-                f"{place(node)}: a config may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, "
-                "with aliases counted each time they are used."
-            )
+            raise InputError(f"{place(node)}: {_LIMITS}")
         if isinstance(node, yaml.ScalarNode):
             in_list = bool(key) and isinstance(key[-1], int)
             null = not node.style and not in_list and node.value in ("", "~", "null")
-            return None if null else node.value
+            curly = None if node.style else _CURLY_QUOTED.fullmatch(node.value)
+            return None if null else curly[1] if curly else node.value
         if isinstance(node, yaml.SequenceNode):
             items = []
             for index, item in enumerate(node.value):

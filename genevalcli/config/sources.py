@@ -3,9 +3,20 @@
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from genevalcli.config.types import Codes, Names, Section
+from genevalcli.config.types import (
+    AnyCase,
+    Codes,
+    Listed,
+    MayBeEmpty,
+    Name,
+    Names,
+    Section,
+    TableFile,
+)
+from genevalcli.errors import SettingError
+from genevalcli.io.dates import DateOrder
 from genevalcli.io.reading import read_table
 from genevalcli.io.table import Table
 
@@ -13,17 +24,30 @@ MISSING_VALUES = ["", "NA", "NaN", "."]
 
 
 class TableSource(Section):
-    file: Any  # a path or, from Python, a DataFrame
+    file: TableFile
     columns: Names | None = None
+    sheet: Name | None = None
     decimal: Literal[".", ","] | None = None
+    dates: Annotated[DateOrder, AnyCase] | None = None
 
     def read(self, folder: Path, role: str, expected: Collection[str], **options: Any) -> Table:
         """The table, with the `expected` columns. `options` are those of `read_table`."""
-        table = read_table(
-            self.file, folder=folder, role=role, columns=self.columns, expected=expected, **options
-        )
-        return replace(table, decimal=self.decimal)
+        options |= {"columns": self.columns, "sheet": self.sheet}
+        table = read_table(self.file, folder=folder, role=role, expected=expected, **options)
+        return replace(table, decimal=self.decimal, dates=self.dates)
 
 
 class RecordSource(TableSource):
     missing: Codes = MISSING_VALUES
+    missing_in: Annotated[dict[Name, Codes], MayBeEmpty] = {}
+    real: Annotated[list[float], Listed] = []
+    verbatim: Names = []
+    identical_rows: Annotated[Literal["keep", "drop"], AnyCase] | None = None
+
+    def read(self, folder: Path, role: str, expected: Collection[str], **options: Any) -> Table:
+        table = super().read(folder, role, expected, **options)
+        for key, names in (("missing_in", self.missing_in), ("verbatim", self.verbatim)):
+            for name in names:
+                if not table.has(name):
+                    raise SettingError((role, key), table.no_such_column(name))
+        return replace(table, missing=tuple(self.missing), missing_in=self.missing_in)

@@ -1,9 +1,17 @@
 """The building blocks of the schema: sections, and values with their short forms."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    WithJsonSchema,
+)
 
 
 class Section(BaseModel):
@@ -15,9 +23,30 @@ class Section(BaseModel):
     reserved: ClassVar[tuple[str, ...]] = ()
 
 
-def short_for(key: str) -> BeforeValidator:
+JsonSchema = dict[str, Any]
+_SCALAR: JsonSchema = {"type": ["string", "number", "boolean"]}
+
+
+@dataclass(frozen=True)
+class _OtherForms:
+    """Accepts further ways to write a value, and tells editors of them."""
+
+    to_long_form: Callable[[Any], Any]
+    forms: Callable[[JsonSchema], list[JsonSchema]]  # given the long form's schema
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return BeforeValidator(self.to_long_form).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> JsonSchema:
+        long_form = handler(core)
+        return {"anyOf": [long_form, *self.forms(long_form)]}
+
+
+def short_for(key: str) -> _OtherForms:
     """Let a bare value stand for `{key: value}`."""
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
+    return _OtherForms(
+        lambda value: value if isinstance(value, dict) else {key: value}, lambda _: [_SCALAR]
+    )
 
 
 def _as_list(value: Any) -> Any:
@@ -41,12 +70,15 @@ def default_section(section: Callable[[], Any]) -> Any:
     return Field(default_factory=section)
 
 
-Listed = BeforeValidator(_as_list)
-MayBeEmpty = BeforeValidator(_or_empty)
+Listed = _OtherForms(_as_list, lambda whole: [whole.get("items", _SCALAR), {"type": "null"}])
+MayBeEmpty = _OtherForms(_or_empty, lambda _: [{"type": "null"}])
 AnyCase = BeforeValidator(_lower)
-Name = Annotated[str, Field(min_length=1)]
+# An editor's YAML takes `2015` for a number, but here every scalar is text.
+Name = Annotated[str, Field(min_length=1), WithJsonSchema(_SCALAR | {"minLength": 1})]
 Names = Annotated[list[Name], Listed]
-Codes = Annotated[list[str], Listed]
+Code = Annotated[str, WithJsonSchema({"type": [*_SCALAR["type"], "null"]})]
+Codes = Annotated[list[Code], Listed]
+TableFile = Annotated[Any, WithJsonSchema({"type": "string"})]  # from Python, also a DataFrame
 Count = Annotated[int, Field(ge=1)]
-Matrix = Annotated[list[list[float]], BeforeValidator(_as_matrix)]
+Matrix = Annotated[list[list[float]], _OtherForms(_as_matrix, lambda _: [{"type": "number"}])]
 WhenMissing = Annotated[Literal["drop", "own-level", "error"], AnyCase]

@@ -1,4 +1,4 @@
-"""Delimited text: its separator, where its table starts, and its cells."""
+"""Delimited text: its separator and its cells."""
 
 import csv
 import io
@@ -7,18 +7,23 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from genevalcli.compiled import Longs
-from genevalcli.errors import LISTED, InputError, listing
+from genevalcli.errors import InputError
+from genevalcli.io.faults import FaultKind, FileFaultsError
 
 DELIMITERS = "\t;,| "
 SAMPLE_LINES = 60
 MAX_LINE_BYTES = 1_000_000
 MAX_COLUMNS = 20_000
+
+# The wanted columns, the line of each row, and the rows that were left out for their length.
+Cells = tuple[list[pa.Array], Longs, FileFaultsError | None]
 
 
 @dataclass(frozen=True)
@@ -26,29 +31,25 @@ class DelimitedText:
     name: str
     content: bytes
     delimiter: str
+    first_lines: list[str]
     first_rows: list[list[str]]  # one for each of the first lines, trimmed
 
     @classmethod
-    def sniff(cls, name: str, content: bytes) -> "DelimitedText":
-        if b"\r" in content:
-            content = re.sub(rb"\r*\n|\r", b"\n", content)
-        if content.endswith((b"\n\n", b"\x1a", b"\x1a\n")):
-            content = content.rstrip(b"\n\x1a") + b"\n"
-        if b"\0" in content:
-            raise InputError(f"{name} is not a text file. Save it as CSV.")
-        lines = _first_lines(name, content)
-        delimiter = _delimiter(lines)
+    def sniff(cls, name: str, content: bytes, delimiter: str | None = None) -> "DelimitedText":
+        content = _tidied(content)
+        _refuse_binary_and_long_lines(name, content)
+        lines = _first_lines(content)
+        delimiter = delimiter or _delimiter(lines)
         if delimiter == " ":
             if any(odd in content for odd in (b"  ", b"\t", b" \n", b"\n ")) or content[:1] == b" ":
                 content = b"\n".join(map(_single_spaced, content.split(b"\n")))
-            lines = _first_lines(name, content)
+            lines = _first_lines(content)
         rows = [_split(line, delimiter) for line in lines]
-        if max(map(len, rows), default=0) > MAX_COLUMNS:
-            raise InputError(f"{name} has over {MAX_COLUMNS:,} columns, which is the limit.")
-        return cls(name, content, delimiter, rows)
+        refuse_too_many_columns(name, max(map(len, rows), default=0))
+        return cls(name, content, delimiter, lines, rows)
 
-    def cells(self, skip: int, width: int, wanted: Sequence[int]) -> tuple[list[pa.Array], Longs]:
-        """The wanted columns after the first `skip` lines, and the line of each row."""
+    def cells(self, skip: int, width: int, wanted: Sequence[int]) -> Cells:
+        """The cells after the first `skip` lines."""
         start = 0
         for _ in range(skip):
             start = self.content.find(b"\n", start) + 1 or len(self.content)
@@ -66,7 +67,7 @@ class DelimitedText:
             )
             if self._one_row_a_line(start, len(table)):
                 lines = np.arange(skip + 1, skip + 1 + len(table))
-                return [column.combine_chunks() for column in table.columns], lines
+                return [column.combine_chunks() for column in table.columns], lines, None
         return self._irregular_cells(start, skip, width, wanted)
 
     def _one_row_a_line(self, start: int, rows: int) -> bool:
@@ -77,13 +78,12 @@ class DelimitedText:
         lines = content.count(b"\n", start) + (not content.endswith(b"\n"))
         return rows == lines and not padded and content.count(b'"', start) % 2 == 0
 
-    def _irregular_cells(
-        self, start: int, skip: int, width: int, wanted: Sequence[int]
-    ) -> tuple[list[pa.Array], Longs]:
+    def _irregular_cells(self, start: int, skip: int, width: int, wanted: Sequence[int]) -> Cells:
         """The slow way, for rows of uneven length and cells that span lines."""
         text = io.StringIO(self.content[start:].decode())
         reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True)
-        named = max((len(trimmed(row)) for row in self.first_rows[skip - 1 : skip]), default=width)
+        above = self.first_rows[skip - 1] if skip else []
+        named = len(trimmed(above)) if len(above) == width and any(above[1:]) else width
         columns: list[list[str]] = [[] for _ in wanted]
         lines, faults = [], []
         line = skip + 1
@@ -103,13 +103,18 @@ class DelimitedText:
                 line = skip + reader.line_num + 1
         except csv.Error:
             faults.append(f"{self.name}, line {line}: a value is too long, or its quote is open.")
-        if faults:
-            raise InputError(
-                listing(faults[:LISTED], len(faults), "\n")
-                + "\nGive every row one value for each column, with NA where one is missing. Put "
-                "values that hold the separator in quotes, and remove notes, totals and row names."
-            )
-        return [pa.array(column, pa.string()) for column in columns], np.array(lines, np.int64)
+        remedy = (
+            "Give every row one value for each column, with NA where one is missing. Put values "
+            "that hold the separator in quotes, and remove notes, totals and row names."
+        )
+        uneven = FileFaultsError([FaultKind(faults, str, remedy)]) if faults else None
+        cells = [pa.array(column, pa.string()) for column in columns]
+        return cells, np.array(lines, np.int64), uneven
+
+
+def refuse_too_many_columns(name: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"{name} has over {MAX_COLUMNS:,} columns, which is the limit.")
 
 
 def trimmed(row: list[str]) -> list[str]:
@@ -117,16 +122,40 @@ def trimmed(row: list[str]) -> list[str]:
     return row[: max((index + 1 for index, cell in enumerate(row) if cell), default=0)]
 
 
-def _first_lines(name: str, content: bytes) -> list[str]:
-    stream = io.BytesIO(content)
-    lines = [stream.readline(MAX_LINE_BYTES + 1) for _ in range(SAMPLE_LINES)]
-    for number, line in enumerate(lines, 1):
-        if len(line) > MAX_LINE_BYTES:
+def _tidied(content: bytes) -> bytes:
+    """One kind of line end, and none of the unseen marks that joining and pasting leave."""
+    if b"\r" in content:
+        for line_end in (b"\r\r\n", b"\r\n", b"\r"):
+            content = content.replace(line_end, b"\n")
+    if not content.isascii():
+        content = content.replace("\ufeff".encode(), b"").replace("\u200b".encode(), b"")
+    if content.endswith((b"\n\n", b"\x1a", b"\x1a\n")):
+        content = content.rstrip(b"\n\x1a") + b"\n"
+    return content
+
+
+def _refuse_binary_and_long_lines(name: str, content: bytes) -> None:
+    def place(position: int) -> str:
+        return f"{name}, line {content.count(10, 0, position) + 1}"
+
+    if (position := content.find(0)) >= 0:
+        raise InputError(
+            f"{place(position)}: a NUL byte, so this is not a text file, or it was damaged in "
+            "copying. Save it again as CSV."
+        )
+    start = 0
+    while start + MAX_LINE_BYTES < len(content):
+        end = content.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
+        if end < 0:
             raise InputError(
-                f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+                f"{place(start)}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
                 "Is it the right file?"
             )
-    return [line.decode().rstrip("\n") for line in lines if line]
+        start = end + 1
+
+
+def _first_lines(content: bytes) -> list[str]:
+    return [line.decode().rstrip("\n") for line in islice(io.BytesIO(content), SAMPLE_LINES)]
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -1,27 +1,63 @@
 """Bytes from a file, and UTF-8 from bytes."""
 
+import gzip
+import io
+import zlib
 from pathlib import Path
 
 from charset_normalizer import from_bytes
 
 from genevalcli.errors import InputError, suggestion
+from genevalcli.machine import available_memory
 
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# Tables compress 3 to 50 times. Small files may unpack further.
+MAX_EXPANSION = 200
+ALWAYS_UNPACKED = 100_000_000
 
 
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    """A file of at most `limit` bytes: by default, what leaves the memory to work on it."""
+    limit = limit or available_memory() // 4
     try:
+        size = path.stat().st_size  # 0 for a pipe
         with path.open("rb") as file:
-            content = file.read(-1 if limit is None else limit + 1)
+            content = b"" if size > limit else file.read(-1 if size else limit + 1)
     except FileNotFoundError:
-        beside = [other.name for other in path.parent.glob(f"*{path.suffix}")]
+        beside = [other.name for other in path.parent.glob("*") if other.suffix == path.suffix]
         advice = suggestion(path.name, beside) if beside else "Check the path."
         raise InputError(f"{path} does not exist. {advice}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
-    if limit is not None and len(content) > limit:
+    if max(size, len(content)) > limit:
         raise InputError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")
     return content
+
+
+def unpacked_limit(packed: bytes) -> int:
+    return min(available_memory() // 4, max(ALWAYS_UNPACKED, MAX_EXPANSION * len(packed)))
+
+
+def refuse_unpacked_size(size: int, packed: bytes, name: str) -> None:
+    if size > (limit := unpacked_limit(packed)):
+        raise InputError(
+            f"{name} unpacks to over the limit of {limit:,} bytes. If it is the right file, "
+            "save it as plain CSV."
+        )
+
+
+def gunzip(packed: bytes, name: str) -> bytes:
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(unpacked_limit(packed) + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise damaged_file(name, "gzip", error) from None
+    refuse_unpacked_size(len(content), packed, name)
+    return content
+
+
+def damaged_file(name: str, kind: str, error: Exception) -> InputError:
+    cause = " ".join(str(error).split())[:120].rstrip(".")
+    return InputError(f"{name} cannot be read as {kind} ({cause}). Copy it again, or use CSV.")
 
 
 def decode(content: bytes, name: str) -> bytes:

@@ -6,8 +6,6 @@ import pyarrow.compute as pc
 
 from genevalcli.compiled import Longs
 
-_FORMULA_STARTS = np.frombuffer(b"=+-@\t\r'", np.uint8)
-
 
 def encode(labels: pa.Array | pa.ChunkedArray) -> tuple[Longs, pa.Array]:
     """A code for each label (-1 for a null), and the distinct labels as they first appear."""
@@ -32,7 +30,7 @@ def encode_sorted(labels: pa.Array) -> tuple[Longs, pa.Array]:
 
 def guard(labels: pa.Array) -> pa.Array:
     """Put an apostrophe before any label that a spreadsheet would run as a formula."""
-    if not _may_start_formula(labels):
+    if not may_hold(labels, b"=+-@\t\r'"):
         return labels
     formula = pc.match_substring_regex(labels, r"^'*[=+\-@\t\r]")
     number = pc.match_substring_regex(labels, r"^-\d+(\.\d+)?$")
@@ -40,14 +38,33 @@ def guard(labels: pa.Array) -> pa.Array:
     return pc.if_else(pc.and_not(formula, number), guarded, labels)
 
 
-def unguard(labels: pa.Array) -> pa.Array:
-    if not _may_start_formula(labels, _FORMULA_STARTS[-1:]):
-        return labels
-    return pc.replace_substring_regex(labels, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
+def cleaned(cells: pa.Array) -> pa.Array:
+    """Cells without spaces around them, and without what kept them text in a spreadsheet."""
+    content = raw_bytes(cells)
+    if content.view(np.int8).min(initial=127) <= ord(" "):  # Bytes beyond ASCII are negative.
+        cells = pc.utf8_trim_whitespace(cells)
+    if may_hold(cells, b"="):
+        cells = pc.replace_substring_regex(cells, r'^="([^"]*)"$', r"\1")
+    if may_hold(cells, b"'"):
+        cells = pc.replace_substring_regex(cells, r"^'('*[=+\-@\t\r])", r"\1", max_replacements=1)
+    return cells
 
 
-def _may_start_formula(labels: pa.Array, characters: np.ndarray = _FORMULA_STARTS) -> bool:
+def raw_bytes(labels: pa.Array) -> np.ndarray:
+    """The bytes of all the labels, end to end."""
+    if not labels.buffers()[2]:
+        return np.zeros(0, np.uint8)
+    starts = label_starts(labels)
+    return np.frombuffer(labels.buffers()[2], np.uint8)[starts[0] : starts[-1]]
+
+
+def label_starts(labels: pa.Array) -> np.ndarray:
+    if not len(labels):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(labels.buffers()[1], np.int32, len(labels) + 1, 4 * labels.offset)
+
+
+def may_hold(labels: pa.Array, characters: bytes) -> bool:
     """A quick look at the raw bytes, which spares most columns a regular expression."""
-    data = labels.buffers()[2]
-    content = np.frombuffer(data, np.uint8) if data else np.zeros(0, np.uint8)
+    content = raw_bytes(labels)
     return any((content == character).any() for character in characters)

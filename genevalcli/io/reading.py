@@ -3,6 +3,9 @@
 import hashlib
 import os
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +13,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from genevalcli.compiled import Flags
 from genevalcli.errors import InputError
-from genevalcli.io.delimited import DelimitedText, trimmed
-from genevalcli.io.files import decode, read_bytes
-from genevalcli.io.labels import unguard
+from genevalcli.io import workbook
+from genevalcli.io.delimited import DelimitedText, refuse_too_many_columns
+from genevalcli.io.faults import Faults
+from genevalcli.io.files import decode, gunzip, read_bytes
+from genevalcli.io.header import find_header
+from genevalcli.io.labels import cleaned
 from genevalcli.io.table import Table, match_name, to_flags
+from genevalcli.io.typed import TypedColumns, frame_columns, parquet_columns
 
 # Chooses the columns to keep, given the header.
 Selector = Callable[[list[str]], Collection[str]]
 # Given the line that was taken for a header, names the columns if it is really the first row.
 Namer = Callable[[DelimitedText, int], list[str] | None]
+
+_GZIP, _PARQUET, _ZIP = b"\x1f\x8b", b"PAR1", b"PK\x03\x04"
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    b"BZh91AY": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"%PDF-": "a PDF",
+    b"{\\rtf": "rich text",
+}
 
 
 def read_table(
@@ -31,26 +49,25 @@ def read_table(
     expected: Collection[str],
     select: Selector | None = None,
     name_columns: Namer | None = None,
+    sheet: str | None = None,
+    faults: Faults | None = None,
 ) -> Table:
     """Read a path or a DataFrame.
 
     `columns` names the columns of a file without a header. Otherwise the header is the first line
     with the most `expected` names. Only those columns are kept, unless `select` chooses others.
+    With `faults`, rows of the wrong length are noted there, and the others are returned.
     """
-
-    def kept(name: str, header: list[str]) -> list[int]:
-        names = select(header) if select else [match_name(one, header) for one in expected]
-        for one in filter(None, names):
-            if header.count(one) > 1:
-                raise InputError(f"{name} has two columns called '{one}'. Rename one of them.")
-        return [index for index, one in enumerate(header) if one in names] or [0]
-
+    request = _Request(columns, expected, select, name_columns, sheet, faults)
     if isinstance(source, str | os.PathLike):
-        table = _read_text(
-            folder / Path(source).expanduser(), columns, expected, name_columns, kept
-        )
+        path = folder / os.path.expanduser(source)  # noqa: PTH111 - Path's raises on `~$a.xlsx`.
+        content = read_bytes(path)
+        with ThreadPoolExecutor(1) as pool:
+            digest = pool.submit(hashlib.sha256, content)
+            table = _from_bytes(content, os.path.normpath(path), request)
+        table = replace(table, checksum=digest.result().hexdigest())
     elif hasattr(source, "iloc"):
-        table = _from_frame(source, f"the {role} DataFrame", columns, kept)
+        table = _from_typed(frame_columns(source, f"the {role} DataFrame"), request)
     else:
         raise InputError(f"`{role}` must be a file name, not '{str(source)[:80]}'.")
     if not len(table):
@@ -58,93 +75,108 @@ def read_table(
     return table
 
 
-def _read_text(
-    path: Path,
-    columns: Sequence[str] | None,
-    expected: Collection[str],
-    name_columns: Namer | None,
-    kept: Callable[[str, list[str]], list[int]],
-) -> Table:
-    name, content = os.path.normpath(path), read_bytes(path)
-    checksum = hashlib.sha256(content).hexdigest()
-    text = DelimitedText.sniff(name, decode(content, name))
-    del content
-    header, skip = _header(text, columns, expected)
-    if columns is None and name_columns and (names := name_columns(text, skip - 1)):
+@dataclass(frozen=True)
+class _Request:
+    columns: Sequence[str] | None
+    expected: Collection[str]
+    select: Selector | None
+    name_columns: Namer | None
+    sheet: str | None
+    faults: Faults | None
+
+    def wanted(self, name: str, header: list[str]) -> list[int]:
+        if self.select:
+            names = set(self.select(header))
+        else:
+            names = set(filter(None, (match_name(one, header) for one in self.expected)))
+        found = [index for index, one in enumerate(header) if one in names]
+        seen: set[str] = set()
+        for title in filter(None, (header[index] for index in found)):
+            if title in seen:
+                raise InputError(f"{name} has two columns called '{title}'. Rename one of them.")
+            seen.add(title)
+        return found or [0]
+
+
+def _from_bytes(content: bytes, name: str, request: _Request) -> Table:
+    """The kind of file is told by how it starts, since names are often wrong."""
+    if content.startswith(_GZIP):
+        content = gunzip(content, name)
+    if content.startswith(_ZIP):
+        content = workbook.sheet_as_text(content, name, request.sheet)
+        table = _from_text(DelimitedText.sniff(name, content, workbook.DELIMITER), request)
+        return replace(table, delimiter=None)
+    if request.sheet is not None:
+        raise InputError(f"{name} is not an xlsx workbook, so it has no sheets. Remove `sheet`.")
+    if content.startswith(_PARQUET) and b"\0" in content:
+        return _from_typed(parquet_columns(content, name), request)
+    for start, kind in _NOT_READ.items():
+        if content.startswith(start):
+            raise InputError(f"{name} is {kind}. Save it as CSV, gzipped CSV, xlsx or Parquet.")
+    return _from_text(DelimitedText.sniff(name, decode(content, name)), request)
+
+
+def _from_text(text: DelimitedText, request: _Request) -> Table:
+    header, skip = find_header(text, request.columns, request.expected)
+    namer = request.name_columns if request.columns is None else None
+    if namer and (names := namer(text, skip - 1)):
         header, skip = names, skip - 1
-    wanted = kept(name, header)
-    cells, lines = text.cells(skip, len(header), wanted)
-    by_name = {header[index]: _cleaned(column) for index, column in zip(wanted, cells, strict=True)}
-    table = Table(name, header, by_name, lines, checksum, text.delimiter)
+    wanted = request.wanted(text.name, header)
+    cells, lines, uneven = text.cells(skip, len(header), wanted)
+    if uneven:
+        if request.faults is None or not len(lines):
+            raise uneven
+        with request.faults.noted():
+            raise uneven
 
-    empty = np.ones(len(table), bool)
-    repeated_header = np.full(len(table), len(by_name) > 1)
-    for title, column in by_name.items():
-        if empty.any():
-            empty &= to_flags(pc.equal(column, ""))
-        if repeated_header.any():
-            repeated_header &= to_flags(pc.equal(column, title))
-    return table.take(~(empty | repeated_header))
+    @cache
+    def every_column() -> tuple[list[pa.Array], np.ndarray]:
+        cells, lines, _ = text.cells(skip, len(header), range(len(header)))
+        return list(map(cleaned, cells)), lines
+
+    def whole_rows(asked: np.ndarray) -> list[pa.Array]:
+        cells, lines = every_column()
+        return [column.take(np.searchsorted(lines, asked)) for column in cells]
+
+    by_name = {header[index]: cleaned(column) for index, column in zip(wanted, cells, strict=True)}
+    table = Table(text.name, header, by_name, lines, None, text.delimiter, whole_rows=whole_rows)
+    empty = _rows_of(table, lambda _, column: pc.equal(column, ""))
+    if empty.any():  # A row with values only in other columns is a record, to be counted.
+        others = [to_flags(pc.equal(column, "")) for column in whole_rows(lines[empty])]
+        empty[empty] = np.all(others, axis=0)
+        every_column.cache_clear()
+    return table.take(~(empty | _repeated_headers(table)))
 
 
-def _header(
-    text: DelimitedText, columns: Sequence[str] | None, expected: Collection[str]
-) -> tuple[list[str], int]:
-    """The names of the columns, and the number of lines before the first row."""
-    rows = text.first_rows
-    if not any(map(any, rows)):
-        raise InputError(f"{text.name} is empty.")
-    names = {name.casefold() for name in columns or expected}
-    matches = [len(names & {cell.casefold() for cell in row}) for row in rows]
-    widths = sorted(len(trimmed(row)) for row in rows if any(row))
-    least = min(widths[len(widths) // 2], 2)
-    first_full = next(index for index, row in enumerate(rows) if sum(map(bool, row)) >= least)
+def _repeated_headers(table: Table) -> Flags:
+    def is_title(title: str, column: pa.Array) -> pa.Array:
+        return pc.equal(pc.ascii_lower(column), pc.ascii_lower(title))
 
-    if columns is None:
-        index = matches.index(max(matches)) if max(matches) >= min(2, len(names)) else first_full
-        return rows[index], index + 1
-    width = len(trimmed(rows[first_full]))
-    if not width <= len(columns) <= len(rows[first_full]):
+    return _rows_of(table, is_title) if len(table.columns) > 1 else np.zeros(len(table), bool)
+
+
+def _rows_of(table: Table, test: Callable[[str, pa.Array], pa.Array]) -> Flags:
+    """The rows in which every cell passes a test."""
+    rows = np.ones(len(table), bool)
+    for title, column in table.columns.items():
+        if rows.any():
+            rows &= to_flags(test(title, column))
+    return rows
+
+
+def _from_typed(typed: TypedColumns, request: _Request) -> Table:
+    header, name = list(request.columns or typed.header), typed.name
+    if len(header) != len(typed.header):
         raise InputError(
-            f"{text.name}, line {first_full + 1}: {width} values, but `columns` gives "
-            f"{len(columns)} names. Name every column, in order."
+            f"{name} has {len(typed.header)} columns, but `columns` has {len(header)}."
         )
-    return list(columns), first_full + (matches[first_full] > len(columns) / 2)
+    if not header:
+        raise InputError(f"{name} is empty.")
+    refuse_too_many_columns(name, len(header))
+    wanted = request.wanted(name, header)
+    by_name = dict(zip((header[index] for index in wanted), typed.cells(wanted), strict=True))
 
+    def whole_rows(lines: np.ndarray) -> list[pa.Array]:
+        return [column.take(lines - 1) for column in typed.cells(range(len(header)))]
 
-def _cleaned(column: pa.Array) -> pa.Array:
-    return unguard(pc.utf8_trim_whitespace(column))
-
-
-def _from_frame(
-    frame: Any,
-    name: str,
-    columns: Sequence[str] | None,
-    kept: Callable[[str, list[str]], list[int]],
-) -> Table:
-    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
-        frame = frame.reset_index()
-    header = list(columns or (str(title).strip() for title in frame.columns))
-    if len(header) != frame.shape[1]:
-        raise InputError(f"{name} has {frame.shape[1]} columns, but `columns` has {len(header)}.")
-    by_name = {header[index]: _from_series(frame.iloc[:, index]) for index in kept(name, header)}
-    return Table(name, header, by_name, np.arange(1, len(frame) + 1))
-
-
-def _from_series(series: Any) -> pa.Array:
-    try:
-        column = pa.chunked_array([pa.array(series)]).combine_chunks()
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # Mixed numbers and text.
-        whole = series.map(lambda cell: int(cell) if _is_whole(cell) else cell)
-        column = pa.array(whole.map(str).where(series.notna(), None).tolist(), pa.string())
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
-        return column
-    if pa.types.is_floating(column.type):
-        return column.cast(pa.float64())
-    return _cleaned(column.cast(pa.string()))
-
-
-def _is_whole(cell: object) -> bool:
-    return isinstance(cell, float) and cell.is_integer()
+    return Table(name, header, by_name, np.arange(1, typed.rows + 1), whole_rows=whole_rows)

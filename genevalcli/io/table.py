@@ -1,15 +1,20 @@
 """A user's table: named columns whose rows know their lines."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from genevalcli.compiled import Flags, Floats, Longs
-from genevalcli.errors import LISTED, InputError, listing, suggestion
+from genevalcli.errors import InputError, suggestion
+from genevalcli.io.dates import TIME_OF_DAY, AmbiguousDateError, DateOrder, parse_years
+from genevalcli.io.faults import refuse
+from genevalcli.io.labels import encode, label_starts, may_hold
 from genevalcli.io.numbers import AmbiguousNumberError, parse_numbers
+
+UNKNOWN_DATES = ("NA", "NaN", "NaT", ".", "0000-00-00", "00000000", "00/00/0000", "00.00.0000")
 
 
 def match_name(name: str, header: Collection[str]) -> str | None:
@@ -34,6 +39,11 @@ class Table:
     delimiter: str | None = None  # None if the source was not text
     missing: tuple[str, ...] = ("",)
     decimal: str | None = None
+    dates: DateOrder | None = None
+    missing_in: Mapping[str, list[str]] = field(default_factory=dict)  # further codes, by column
+    # Every column of the source, at the given lines. It is parsed only if this is called.
+    whole_rows: Callable[[Longs], list[pa.Array]] | None = None
+    _numbers: dict[str, Floats] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -68,11 +78,46 @@ class Table:
             as_whole = pc.if_else(whole, column, None).cast(pa.int64()).cast(pa.string())
             column = pc.coalesce(as_whole, column.cast(pa.string()))
         column = column.cast(pa.string())
-        absent = pc.is_in(column, pa.array(["", *self.missing, *also_missing], pa.string()))
-        return pc.if_else(absent, None, column) if absent.true_count else column
+        return _with_nulls(column, ["", *self._missing_codes(name), *also_missing])
 
     def numbers(self, name: str) -> Floats:
         """A column as finite numbers, NaN where missing."""
+        if name not in self._numbers:
+            self._numbers[name] = self._parsed_numbers(name)
+        return self._numbers[name].copy()
+
+    def years(self, name: str) -> Floats:
+        """A column of years or dates as decimal years, NaN where missing. 2015 is 2015.0."""
+        text = self.text(name, UNKNOWN_DATES)
+        if may_hold(text, b":"):
+            text = pc.replace_substring_regex(text, TIME_OF_DAY, "")
+        codes, spellings = encode(text)
+        try:
+            years = parse_years(spellings.to_pylist(), self.dates)
+        except AmbiguousDateError as error:
+            raise InputError(
+                f"{self.where(int(np.argmax(codes == error.index)))}, column '{name}': "
+                f"'{spellings[error.index]}' can be read as two dates, and the column does not "
+                "settle which. Give `dates: day-first`, `month-first` or `year-first` beside the "
+                "file's name in the config."
+            ) from None
+        faulty = np.isnan(years)
+        if (years >= 1000).any():  # Among calendar years, 0 means unknown and 15 is a slip.
+            faulty |= (years < 1000) & (years != 0)
+            years[years == 0] = np.nan
+        self.refuse(
+            np.append(faulty, False)[codes],
+            name,
+            "is not a year, or a date in the column's order of day and month",
+            "Write it as 2015 or 2015-03-24, or leave it empty. A spreadsheet shows a date as a "
+            "number such as 42087 until the column is formatted as dates.",
+        )
+        return np.append(years, np.nan)[codes]
+
+    def _missing_codes(self, name: str) -> list[str]:
+        return [*self.missing, *self.missing_in.get(match_name(name, self.missing_in) or "", ())]
+
+    def _parsed_numbers(self, name: str) -> Floats:
         column = self._column(name)
         if pa.types.is_string(column.type):
             column = self.text(name)
@@ -92,23 +137,36 @@ class Table:
             "is not a number",
             "Correct the value or, if it means missing, add it to `data.missing`.",
         )
-        codes = parse_numbers(pa.array(self.missing, pa.string()), None, ".")
-        values[np.isin(values, codes)] = np.nan
+        codes = parse_numbers(pa.array(self._missing_codes(name), pa.string()), None, ".")
+        values[np.isin(values, codes[~np.isnan(codes)])] = np.nan
         return values
 
     def refuse(self, faulty: Flags, name: str, fault: str, remedy: str) -> None:
         """Stop if any row is faulty, showing the first few with their values."""
-        rows = np.flatnonzero(faulty)
-        if len(rows):
-            column = self._column(name)
-            lines = [
-                f"{self.where(row)}, column '{name}': '{str(column[row])[:80]}' {fault}."
-                for row in rows[:LISTED]
-            ]
-            raise InputError(listing(lines, len(rows), "\n") + "\n" + remedy)
+
+        def describe(row: int) -> str:
+            value = str(self._column(name)[row])[:80]
+            return f"{self.where(row)}, column '{name}': '{value}' {fault}."
+
+        refuse(np.flatnonzero(faulty), describe, remedy)
 
     def _column(self, name: str) -> pa.Array:
         found = match_name(name, self.header)
         if found is None:
             raise InputError(self.no_such_column(name))
         return self.columns[found]
+
+
+def _with_nulls(text: pa.Array, codes: Collection[str]) -> pa.Array:
+    """Null for the codes. Only cells as short as a code are looked up, and none is copied."""
+    longest = max(len(code.encode()) for code in codes)
+    short = np.flatnonzero(np.diff(label_starts(text)) <= longest)
+    if not len(short):
+        return text
+    is_code = to_flags(pc.is_in(text.take(short), pa.array(codes, pa.string())))
+    if not is_code.any():
+        return text
+    valid = to_flags(text.is_valid())
+    valid[short[is_code]] = False
+    bits = pa.py_buffer(np.packbits(np.pad(valid, (text.offset, 0)), bitorder="little"))
+    return pa.Array.from_buffers(text.type, len(text), [bits, *text.buffers()[1:]], -1, text.offset)
