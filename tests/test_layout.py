@@ -3,7 +3,7 @@ import ast
 LAYERS = [
     "version", "errors", "compiled", "machine", "progress", "linalg", "io", "config", "pedigree",
     "simulation", "model", "equations", "engines", "results", "inference",
-    "evaluation", "cli",
+    "evaluation", "pedigree_analysis", "starter", "cli",
 ]  # fmt: skip
 
 

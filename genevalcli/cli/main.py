@@ -1,14 +1,18 @@
 """The `geneval` command."""
 
+import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
+from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.process import UNCONVERGED, command_process
 from genevalcli.errors import InputError
 from genevalcli.version import VERSION
 
+FILE = click.Path(path_type=Path)
 quiet_option = click.option(
     "--quiet", "-q", is_flag=True, help="Print nothing unless the run fails."
 )
@@ -21,8 +25,14 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("config", type=click.Path(path_type=Path))
-@click.option("--output", "-o", metavar="DIR", help="Results folder, in place of the config's.")
+@click.argument("config", type=FILE)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(),
+    metavar="DIR",
+    help="Results folder, in place of the config's.",
+)
 @click.option(
     "--set", "overrides", metavar="KEY=VALUE", multiple=True,
     help="Change one setting, such as gibbs.chains=2. May be repeated.",
@@ -39,7 +49,7 @@ def run(
     quiet: bool,
 ) -> None:
     """Run the evaluation that CONFIG describes."""
-    with command_process(quiet):
+    with command_process(quiet), long_lists_in_a_file():
         if resume:
             raise InputError("--resume is not available in this version of geneval.")
         from genevalcli import evaluation
@@ -58,7 +68,7 @@ def run(
 @click.option("--years", type=click.IntRange(2, 1000), default=10, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 @click.option(
-    "--output", "-o", type=click.Path(path_type=Path), default="simulated", show_default=True,
+    "--output", "-o", type=FILE, default="simulated", show_default=True,
     metavar="DIR",
 )  # fmt: skip
 @click.option("--force", is_flag=True, help="Overwrite files that are already there.")
@@ -71,3 +81,79 @@ def simulate(animals: int, years: int, seed: int, output: Path, force: bool, qui
         config = write_population(output, animals=animals, years=years, seed=seed, force=force)
         if not quiet:
             click.echo(f"Wrote {animals:,} animals to {output}. Next: geneval run {config}")
+
+
+@main.command()
+@click.argument("files", nargs=-1, type=FILE)
+@click.option("--pedigree", type=FILE, metavar="FILE", help="The pedigree.")
+@click.option("--data", type=FILE, metavar="FILE", help="The records.")
+@click.option("--trait", "traits", metavar="COLUMN", multiple=True, help="May be repeated.")
+@click.option("--output", "-o", type=FILE, default="config.yaml", show_default=True, metavar="FILE")
+@quiet_option
+def init(
+    files: tuple[Path, ...],
+    pedigree: Path | None,
+    data: Path | None,
+    traits: tuple[str, ...],
+    output: Path,
+    quiet: bool,
+) -> None:
+    """Write a commented config for FILES, or for the tables in this folder."""
+    with command_process(quiet), long_lists_in_a_file():
+        from genevalcli.starter.writing import remaining_fault, write_config
+
+        text = write_config(output, files, pedigree, data, traits)
+        if not quiet:
+            click.echo(f"{text}\nWrote {output}. Check it, and then: geneval run {output}")
+        if fault := remaining_fault(output):
+            click.echo(f"Before it can run, mend this:\n{fault}", err=True)
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.option(
+    "--output", "-o", type=FILE, default="pedigree_results", show_default=True, metavar="DIR"
+)
+@click.option("--inverse", is_flag=True, help="Write A-inverse too.")
+@click.option("--relationships", type=FILE, metavar="FILE", help="Write A for the animals in FILE.")
+@click.option("--prune", type=FILE, metavar="FILE", help="Keep FILE's animals and their ancestors.")
+@click.option("--generations", type=click.IntRange(0), help="With --prune: how far back to go.")
+@click.option("--animal", metavar="COLUMN", help="Default: by header, else the first column.")
+@click.option("--sire", metavar="COLUMN", help="Default: by header, else the second column.")
+@click.option("--dam", metavar="COLUMN", help="Default: by header, else the third column.")
+@click.option("--born", metavar="COLUMN", help="Years or dates of birth.")
+@click.option("--unknown", metavar="CODE", multiple=True, help="A further code for unknown.")
+@click.option("--monoecious", is_flag=True, help="Let one individual be both sire and dam.")
+@click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True,
+    help="A key of a config's `pedigree`, such as dates=day-first. May be repeated.",
+)  # fmt: skip
+@quiet_option
+def pedigree(
+    file: Path,
+    output: Path,
+    inverse: bool,
+    relationships: Path | None,
+    prune: Path | None,
+    generations: int | None,
+    overrides: tuple[str, ...],
+    quiet: bool,
+    **keys: Any,
+) -> None:
+    """Check and sort the pedigree in FILE, and write its inbreeding and depth."""
+    with command_process(quiet), long_lists_in_a_file():
+        from genevalcli.pedigree_analysis.running import Request, analyse, pedigree_settings
+
+        request = Request(inverse, relationships, prune, generations)
+        summary = analyse(pedigree_settings(file, keys, overrides), request, output)
+        if not quiet:
+            click.echo(summary)
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON schema of the config, for editors."""
+    with command_process(quiet=True):
+        from genevalcli.config.json_schema import json_schema
+
+        click.echo(json.dumps(json_schema(), indent=2))

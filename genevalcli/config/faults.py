@@ -27,8 +27,11 @@ def not_built(what: str) -> str:
     return f"{what} is not available in this version of geneval. Remove it."
 
 
-def explain(error: ValidationError) -> list[tuple[Key, str]]:
-    faults = error.errors(include_url=False)
+def explain(error: ValidationError, section: Key = ()) -> list[tuple[Key, str]]:
+    """`section` is the key of the part of a config that was checked."""
+    faults: list[dict[str, Any]] = [
+        {**fault, "loc": (*section, *fault["loc"])} for fault in error.errors(include_url=False)
+    ]
     # A misspelt key is also reported as missing, which says nothing more.
     misspelt = {fault["loc"][:-1] for fault in faults if fault["type"] == "extra_forbidden"}
     return [

@@ -50,7 +50,11 @@ def _cut_to_15_digits(labels: pa.Array) -> Flags | None:
     distinct_cut, distinct_long = (labels.filter(rows).unique() for rows in (cut, long))
     zeros = (np.diff(label_starts(distinct_cut)) - SPREADSHEET_DIGITS).sum()
     everything_cut = len(distinct_cut) == len(distinct_long) and cut.sum() >= 3
-    return cut if everything_cut or (zeros >= 6 and 2 * len(distinct_cut) > len(distinct_long)) else None
+    return (
+        cut
+        if everything_cut or (zeros >= 6 and 2 * len(distinct_cut) > len(distinct_long))
+        else None
+    )
 
 
 def _turned_into_dates(labels: pa.Array) -> Flags | None:

@@ -15,6 +15,15 @@ from genevalcli.io.table import match_name
 DELIMITER = "\t"
 
 
+class SeveralSheetsError(InputError):
+    def __init__(self, name: str, titles: list[str]) -> None:
+        super().__init__(
+            f"{name} has several sheets: {listing(titles)}. Say which, with `sheet: NAME` beside "
+            "the file's name in the config."
+        )
+        self.titles = titles
+
+
 def sheet_as_text(content: bytes, name: str, sheet: str | None) -> bytes:
     rows = _sheet_rows(content, name, sheet)
     width = max(map(len, rows), default=0)
@@ -54,10 +63,7 @@ def _choose(book: Any, name: str, sheet: str | None) -> Any:
         if one.sheet_state == "visible" and any(map(any, one.iter_rows(values_only=True)))
     ]
     if len(filled) > 1:
-        raise InputError(
-            f"{name} has several sheets: {listing([one.title for one in filled])}. Say which, "
-            "with `sheet: NAME` beside the file's name in the config."
-        )
+        raise SeveralSheetsError(name, [one.title for one in filled])
     return (filled or book.worksheets)[0]
 
 

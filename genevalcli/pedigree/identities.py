@@ -6,53 +6,74 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from genevalcli.errors import LISTED, InputError, listing
-from genevalcli.io.labels import encode
-from genevalcli.io.table import to_flags
+from genevalcli.compiled import Longs
+from genevalcli.io.faults import Faults, refuse
+from genevalcli.io.labels import may_hold
+from genevalcli.io.lookalikes import NO_VALUE, earlier_twins, matching, undecorated
 
-_PLACEHOLDER = (
-    r"(?i)^(0+([.,]0*)?|-[19]+|[-_.*?–—]+|#?n/?a|<na>|nan|null|\\n|none|nil|missing|unk|unknown"
-    r"|#\w+[!?])$"
+VERBATIM = "if the IDs are as they should be, set `verbatim: true` under `pedigree`"
+
+UNKNOWN = rf"{NO_VALUE}|00+|0[.,]0*|-[19](?:[.,]0*)?|[-_.*–—]+|none|nil|not known"
+_HEADING = (
+    r"(?:animal|sire|dam|father|mother)(?:[ _.]?id)?|id|(?:grand )?totals?:?|\(\d+ rows?.*\)|# .*"
 )
 
+Where = Callable[[int], str]
 
-def refuse_doubtful_ids(ids: pa.Array, listed: int, where: Callable[[int], str]) -> None:
-    """Stop on an ID without a pedigree row that looks like a placeholder or like another ID.
 
-    The first `listed` IDs have rows, and `where` gives the first mention of any.
+def refuse_doubtful_ids(ids: pa.Array, listed: int, founders: Longs, where: Where) -> None:
+    """Stop on an ID that looks like a placeholder, a heading, or another ID.
+
+    The first `listed` IDs have rows, `founders` have no known parent, and `where` gives the first
+    mention of any.
     """
-    if listed == len(ids):
-        return
-    placeholders = listed + np.flatnonzero(
-        to_flags(pc.match_substring_regex(ids[listed:], _PLACEHOLDER))
+    with Faults() as faults:
+        faults.check(_refuse_non_animals, ids, listed, founders, where)
+        if listed < len(ids):
+            faults.check(_refuse_twins, ids, listed, where)
+
+
+def _refuse_non_animals(ids: pa.Array, listed: int, founders: Longs, where: Where) -> None:
+    """A row of its own proves nothing: programs add one for every parent that they meet."""
+    suspects = founders[matching(ids.take(founders), f"{UNKNOWN}|{_HEADING}|0")]
+    names = ids.take(suspects)
+    unknown = matching(names, UNKNOWN) | (matching(names, "0") & (suspects >= listed))
+    with Faults() as faults:
+        faults.check(
+            refuse,
+            suspects[unknown],
+            lambda code: (
+                f"{where(code)}: '{ids[code]}' looks like a code for unknown, not like an animal."
+            ),
+            f"Add it to `pedigree.unknown` or, {VERBATIM}.",
+        )
+        refuse(
+            suspects[matching(names, _HEADING)],
+            lambda code: f"{where(code)}: '{ids[code]}' looks like a heading, not like an animal.",
+            f"Remove the line or, {VERBATIM}.",
+        )
+
+
+def _refuse_twins(ids: pa.Array, listed: int, where: Where) -> None:
+    cores = undecorated(ids)
+    if may_hold(cores, b"x"):  # R's make.names turns 12-3 into X12.3.
+        cores = pc.replace_substring_regex(cores, r"^x0*(\d)", r"\1")
+    if may_hold(cores, b"."):
+        cores = pc.replace_substring_regex(cores, r"[-/]", ".")
+    if may_hold(cores, b"?"):  # A letter that a code page lacked.
+        cores = pc.replace_substring_regex(cores, r"[^\x00-\x7f]", "?")
+    twins = np.column_stack(earlier_twins(cores, listed))
+
+    def describe(pair: Longs) -> str:
+        code, other = pair
+        return (
+            f"{where(code)}: '{ids[code]}' has no pedigree row, but looks like '{ids[other]}' "
+            f"({where(other)})."
+        )
+
+    refuse(
+        twins,
+        describe,
+        "Spell each ID one way (spreadsheets drop leading zeros, and R adds X or .0) or, if these "
+        "are different animals, give each a pedigree row.",
     )
-    if len(placeholders):
-        lines = [
-            f"{where(code)}: '{ids[code]}' looks like a code for unknown, not like an animal."
-            for code in placeholders[:LISTED]
-        ]
-        raise InputError(
-            listing(lines, len(placeholders), "\n")
-            + "\nAdd it to `pedigree.unknown` or, if it is an animal, give it a pedigree row."
-        )
-
-    core, _ = encode(_without_decoration(ids))
-    first = np.empty(core.max() + 1, np.int64)
-    first[core[::-1]] = np.arange(len(ids))[::-1]
-    twins = listed + np.flatnonzero(first[core[listed:]] != np.arange(listed, len(ids)))
-    if len(twins):
-        lines = [
-            f"{where(code)}: '{ids[code]}' has no pedigree row, but looks like "
-            f"'{ids[first[core[code]]]}' ({where(first[core[code]])})."
-            for code in twins[:LISTED]
-        ]
-        raise InputError(
-            listing(lines, len(twins), "\n")
-            + "\nSpell each ID one way (spreadsheets drop leading zeros) or, if these are "
-            "different animals, give each a pedigree row."
-        )
-
-
-def _without_decoration(ids: pa.Array) -> pa.Array:
-    """IDs without what differs by accident: letter case, leading zeros, `.0` and spaces."""
-    return pc.replace_substring_regex(pc.utf8_lower(ids), r"^['0]+|[.,]0+$|[\s\pZ\pC]", "")

@@ -1,0 +1,97 @@
+"""Values in the records that are probably not what they seem."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from genevalcli.compiled import Floats, Longs
+from genevalcli.config.sources import RecordSource
+from genevalcli.errors import counted
+from genevalcli.io.damage import refuse_damaged
+from genevalcli.io.faults import Faults, refuse
+from genevalcli.io.lookalikes import NO_VALUE, earlier_twins, matching, undecorated
+from genevalcli.io.table import Table, match_name, to_flags
+
+_NINES = np.array(
+    [round(10.0**digits - 10.0**-decimals, 3) for digits in range(1, 10) for decimals in range(4)]
+)
+SENTINELS = np.concatenate([_NINES, -_NINES, [-1, 888, 8888, -888, -8888, 998, 9998]])
+# The gap between a sentinel and the other values, in their standard deviations.
+FREQUENT_GAP, SINGLE_GAP = 4, 10
+
+
+def refuse_sentinels(table: Table, column: str, source: RecordSource) -> None:
+    """Stop on a code such as -999, far outside the rest, that the config has not explained."""
+    values = table.numbers(column)
+    found = np.setdiff1d(sentinels(values), source.real)
+
+    def describe(code: float) -> str:
+        rows, rest = np.flatnonzero(values == code), values[~np.isin(values, found)]
+        return (
+            f"{table.where(rows[0])}, column '{column}': {code:.12g} is on "
+            f"{counted(len(rows), 'row')}, far outside the other values "
+            f"({np.nanmin(rest):g} to {np.nanmax(rest):g})."
+        )
+
+    codes = ", ".join(f"{code:.12g}" for code in found)
+    refuse(
+        found,
+        describe,
+        f"If it means missing, add it to `data.missing` or, for this column alone, give "
+        f"`missing_in: {{{column}: [{codes}]}}` under `data`. If it is real, give `real: [{codes}]`.",
+    )
+
+
+def sentinels(values: Floats) -> Floats:
+    """The customary codes for missing that lie far outside the other values."""
+    extremes = [np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)]
+    if not np.isin(extremes, SENTINELS).any():
+        return np.zeros(0)
+    customary = np.isin(values, SENTINELS)
+    rest = values[~customary & ~np.isnan(values)]
+    if not len(rest) or rest.min() == rest.max():
+        return np.zeros(0)
+    codes, counts = np.unique(values[customary], return_counts=True)
+    gap = np.maximum(rest.min() - codes, codes - rest.max()) / rest.std()
+    frequent = (counts > 1) & (gap > FREQUENT_GAP)
+    single = (np.abs(codes) >= 99) & (gap > SINGLE_GAP)
+    # Among yields of thousands, -999 is close by, but it is the only value below zero.
+    wrong_sign = (rest.min() >= 0) & ((codes <= -99) | ((codes <= -9) & (counts > 1)))
+    # A scale such as -1, 0, 1 has too few values to have an outside.
+    on_a_scale = (np.abs(codes) < 2) & (np.abs(rest).max() < 2)
+    return codes[(frequent | single | wrong_sign) & ~on_a_scale]
+
+
+def refuse_doubtful_labels(
+    table: Table, column: str, labels: pa.Array, source: RecordSource
+) -> None:
+    """Stop on class labels that are placeholders, damaged, or one label spelt in two ways."""
+    if match_name(column, source.verbatim):
+        return
+    otherwise = f"if the labels are as they should be, give `verbatim: [{column}]` under `data`"
+    distinct = labels.unique().drop_null()
+    # A dash is a level where its opposite is one.
+    dashes = "" if matching(distinct, r"\++").any() else "|[-–—]+"
+    placeholders = matching(distinct, NO_VALUE + dashes)
+    twins = np.column_stack(earlier_twins(undecorated(distinct)))
+
+    first_row = pc.index_in(distinct, labels).to_numpy() if len(twins) else np.zeros(0, int)
+
+    def describe(pair: Longs) -> str:
+        code, other = pair
+        return (
+            f"{table.where(first_row[code])}, column '{column}': '{distinct[code]}' looks like "
+            f"'{distinct[other]}' on line {table.lines[first_row[other]]}, but would be another level."
+        )
+
+    with Faults() as faults:
+        if placeholders.any():
+            faults.check(
+                table.refuse,
+                to_flags(pc.is_in(labels, distinct.filter(placeholders))),
+                column,
+                "looks like a code for missing, not like a level",
+                f"Add it to `data.missing` or, {otherwise}.",
+            )
+        faults.check(refuse_damaged, table, column, labels, otherwise)
+        refuse(twins, describe, f"Spell each label one way or, {otherwise}.")

@@ -1,0 +1,1 @@
+"""A pedigree on its own: what `geneval pedigree` works out and writes."""

@@ -1,0 +1,156 @@
+"""From a pedigree file to a folder of tables about it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import ValidationError
+
+from genevalcli.compiled import Longs
+from genevalcli.config.document import Document
+from genevalcli.config.faults import explain
+from genevalcli.config.schema import UNKNOWN_PARENTS, PedigreeSource
+from genevalcli.config.sources import TableSource
+from genevalcli.errors import InputError, listing
+from genevalcli.io.delimited import DelimitedText
+from genevalcli.io.output import RECORD, check_folder, results_folder, write_record, write_tables
+from genevalcli.io.table import to_flags
+from genevalcli.pedigree import structure
+from genevalcli.pedigree.ancestry import inbreeding
+from genevalcli.pedigree.building import Pedigree, build_pedigree
+from genevalcli.pedigree.reading import read_pedigree, role_of
+from genevalcli.pedigree_analysis import tables
+from genevalcli.pedigree_analysis.summary import summarise
+from genevalcli.version import VERSION
+
+MAX_RELATED = 5_000
+
+
+@dataclass(frozen=True)
+class Request:
+    inverse: bool = False
+    relationships: Path | None = None  # files that list animals
+    prune: Path | None = None
+    generations: int | None = None
+
+
+def pedigree_settings(
+    file: Path, options: Mapping[str, Any], overrides: Sequence[str]
+) -> PedigreeSource:
+    """The `pedigree` section of a config that says what the command's options say."""
+    keys = {key: value for key, value in options.items() if value}
+    keys["unknown"] = [*UNKNOWN_PARENTS, *keys.get("unknown", ())]
+    document = Document("options", {"pedigree": {"file": str(file), **keys}})
+    for assignment in overrides:
+        document.set(f"pedigree.{assignment.removeprefix('pedigree.')}")
+    try:
+        return PedigreeSource.model_validate(document.content["pedigree"])
+    except ValidationError as error:
+        faults = [f"{document.where(key)}: {text}" for key, text in explain(error, ("pedigree",))]
+        raise InputError(listing(faults, separator="\n")) from None
+
+
+def analyse(source: PedigreeSource, request: Request, folder: Path) -> str:
+    """Write the tables, and return a summary."""
+    if request.generations is not None and not request.prune:
+        raise InputError("--generations counts back from listed animals. Add --prune FILE.")
+    asked = {"a_inverse": request.inverse, "relationships": request.relationships}
+    check_folder(folder, ["pedigree", "inbreeding_trend", *(name for name in asked if asked[name])])
+    _refuse_to_replace(folder, [Path(source.file), request.prune, request.relationships])
+
+    table = read_pedigree(source, Path())
+    pedigree, _ = build_pedigree(table, source, [])
+    if request.prune:
+        pedigree = _pruned(pedigree, _listed(request.prune, pedigree), request.generations)
+    depths = structure.depths(pedigree.sire, pedigree.dam)
+    written = {
+        "pedigree": tables.animal_table(pedigree, depths),
+        "inbreeding_trend": tables.trend_table(pedigree, depths),
+    }
+    if request.relationships:
+        animals = _listed(request.relationships, pedigree)
+        if len(animals) > MAX_RELATED:
+            raise InputError(
+                f"{request.relationships} lists {len(animals):,} animals, and the limit is "
+                f"{MAX_RELATED:,}. List fewer, or use --inverse, which is sparse."
+            )
+        written["relationships"] = tables.relationship_table(pedigree, animals)
+    if request.inverse:
+        written["a_inverse"] = tables.inverse_table(pedigree)
+
+    record: dict[str, Any] = {
+        "command": "pedigree",
+        "counts": pedigree.counts,
+        "pedigree": tables.figures(pedigree, depths),
+        "settings": source.model_dump(mode="json"),
+        "checksums": {table.name: f"sha256:{table.checksum}"},
+        "versions": {"geneval": VERSION},
+    }
+    with results_folder(folder, written) as scratch:
+        record["files"] = write_tables(scratch, written)
+        write_record(scratch, record)
+    return summarise(record, folder)
+
+
+def _refuse_to_replace(folder: Path, inputs: Sequence[Path | None]) -> None:
+    """Earlier results are replaced, so they must be this command's, and none may be an input."""
+    try:
+        earlier = json.loads((folder / RECORD).read_bytes())
+    except FileNotFoundError:
+        return
+    if earlier.get("command") != "pedigree":
+        raise InputError(f"{folder} holds the results of an evaluation. Choose another --output.")
+    for path in filter(None, inputs):
+        for name in earlier["files"]:
+            with suppress(OSError):
+                if path.expanduser().samefile(folder / name):
+                    raise InputError(
+                        f"{path} is an input, and would be replaced. Choose another --output."
+                    )
+
+
+def _listed(path: Path, pedigree: Pedigree) -> Longs:
+    """The animals in a file: in the column that says it holds them, or else in the first."""
+
+    def column(header: list[str]) -> str:
+        first = next(filter(None, header), "")
+        return next((name for name in header if role_of(name) == "animal"), first)
+
+    def name_columns(text: DelimitedText, line: int) -> list[str] | None:
+        row = text.first_rows[line]
+        is_animal = pedigree.ids.index(row[0]).as_py() >= 0 or any(map(str.isdigit, row[0]))
+        return ["animal", *[""] * (len(row) - 1)] if is_animal else None
+
+    table = TableSource(file=path).read(
+        Path(), "list", (), select=lambda header: [column(header)], name_columns=name_columns
+    )
+    name = column(table.header)
+    ids: pa.Array = table.text(name)
+    places = pc.index_in(ids, pedigree.ids)
+    unmatched = to_flags(pc.and_(ids.is_valid(), places.is_null()))
+    table.refuse(unmatched, name, "is not in the pedigree", "Correct the ID, or remove it.")
+    if places.null_count == len(places):
+        raise InputError(f"{path} lists no animal.")
+    return places.drop_null().unique().to_numpy().astype(np.int64)
+
+
+def _pruned(pedigree: Pedigree, animals: Longs, generations: int | None) -> Pedigree:
+    kept = structure.with_ancestors(pedigree.sire, pedigree.dam, animals, generations)
+    sire, dam = structure.subset(pedigree.sire, pedigree.dam, kept)
+    coefficients = inbreeding(sire, dam)
+    counts = pedigree.counts | {
+        "animals": len(sire),
+        "animals_pruned": len(kept) - len(sire),
+        "inbred_animals": int(np.count_nonzero(coefficients)),
+    }
+    born = None if pedigree.born is None else pedigree.born[kept]
+    ids = pedigree.ids.filter(kept)
+    return replace(
+        pedigree, ids=ids, sire=sire, dam=dam, inbreeding=coefficients, born=born, counts=counts
+    )

@@ -1,0 +1,132 @@
+"""The text of a first config, and its file."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+from genevalcli.config.loading import load_config
+from genevalcli.config.schema import UNKNOWN_PARENTS, PedigreeSource
+from genevalcli.errors import InputError
+from genevalcli.io.lookalikes import matching
+from genevalcli.io.table import Table
+from genevalcli.model.building import read_inputs
+from genevalcli.pedigree.births import birth_column
+from genevalcli.pedigree.identities import UNKNOWN
+from genevalcli.pedigree.reading import read_pedigree, role_of
+from genevalcli.starter.columns import Guess, guess_columns
+from genevalcli.starter.files import FoundFile, find_files
+
+COMMENT_COLUMN = 40
+
+
+def write_config(
+    path: Path,
+    files: Sequence[Path],
+    pedigree: Path | None,
+    data: Path | None,
+    traits: Sequence[str],
+) -> str:
+    """Write a config for the files, and return its text."""
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists, and init never overwrites. Choose another --output.")
+    parents, records = find_files(files, pedigree, data)
+    lines = ["# A first guess from the names and values of the columns. Check it before use."]
+    ids = None
+    if parents:
+        table = read_pedigree(PedigreeSource(file=parents.path, sheet=parents.sheet), Path())
+        named = [table.text(role, UNKNOWN_PARENTS) for role in ("animal", "sire", "dam")]
+        ids = pa.concat_arrays(named).unique().drop_null()
+        lines += ["pedigree:", *_file_lines(parents, path), *_pedigree_lines(parents, ids)]
+    guess = guess_columns(records.table, ids, traits)
+    lines += ["data:", *_file_lines(records, path), *_data_lines(records, guess)]
+    lines += ["model:", *_model_lines(guess), *_random_lines(records.table, guess, bool(parents))]
+    lines += [
+        _line("method", "reml", "estimates variances; blup takes them as given; or gibbs", 0),
+        _line("output", "results", "the folder for the results", 0),
+    ]
+    text = "\n".join(lines) + "\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8", errors="replace") as file:
+        file.write(text)
+    return text
+
+
+def remaining_fault(path: Path) -> str | None:
+    """What in the files would stop a run of the config."""
+    try:
+        loaded = load_config(path)
+        with loaded.with_lines():
+            read_inputs(loaded.config, loaded.folder)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _line(key: str, value: Any, comment: str = "", depth: int = 1) -> str:
+    flow = yaml.safe_dump(
+        {key: value}, default_flow_style=True, allow_unicode=True, width=10**9, sort_keys=False
+    )
+    setting = "  " * depth + flow.strip()[1:-1]
+    return f"{setting:<{COMMENT_COLUMN}} # {comment}" if comment else setting
+
+
+def _file_lines(file: FoundFile, config: Path) -> list[str]:
+    relative = os.path.relpath(file.path, config.parent.resolve())
+    place = str(file.path) if file.path.is_absolute() else relative
+    return [_line("file", place), *([_line("sheet", file.sheet)] if file.sheet else [])]
+
+
+def _pedigree_lines(file: FoundFile, ids: pa.Array) -> list[str]:
+    lines = []
+    if not file.names_parents:
+        lines.append("  # The columns are taken to be animal, sire and dam, in that order.")
+    if codes := ids.filter(matching(ids, UNKNOWN)).to_pylist():
+        lines.append(_line("unknown", UNKNOWN_PARENTS + codes, "check: these are not animals"))
+    if born := birth_column(list(file.table.columns)):
+        with suppress(InputError):
+            file.table.years(born)
+            lines.append(_line("born", born, "a year or a date"))
+    return lines
+
+
+def _data_lines(file: FoundFile, guess: Guess) -> list[str]:
+    lines = []
+    if not file.has_header:
+        lines.append(_line("columns", file.table.header, "the file has no header: rename these"))
+    if guess.missing_in:
+        lines.append(_line("missing_in", guess.missing_in, "check: these look like missing values"))
+    return lines
+
+
+def _model_lines(guess: Guess) -> list[str]:
+    unused = [f"  # Not used: {name} {reason}" for name, reason in guess.unused.items()]
+    return [
+        _line("traits", guess.traits, "list several for a multi-trait model"),
+        _line("fixed", guess.fixed, "classes; herd*year crosses two columns"),
+        _line("covariates", guess.covariates, "numbers, fitted as straight lines"),
+        *(re.sub(r"[^\S ]|[\x00-\x1f\x7f-\x9f]", " ", line) for line in unused),
+    ]
+
+
+def _random_lines(table: Table, guess: Guess, has_pedigree: bool) -> list[str]:
+    lines = []
+    if column := guess.animal:
+        animals = table.text(column).drop_null()
+        name = "sire" if role_of(column) == "sire" else "animal"
+        if has_pedigree:
+            effect = {"column": column, "relationship": "pedigree"}
+            lines.append(_line(name, effect, "breeding values", 2))
+        if name == "animal" and len(animals) > 1.05 * len(animals.unique()):
+            lines.append(
+                _line("pe", {"column": column}, "permanent environment: records repeat", 2)
+            )
+    sires = [name for name in table.columns if role_of(name) == "sire"]
+    if sires and not has_pedigree:
+        lines.append(_line("sire", {"column": sires[0]}, "a sire model, for want of a pedigree", 2))
+    return ["  random:", *lines] if lines else ["  # Breeding values need a pedigree."]
