@@ -33,3 +33,11 @@ def geneval(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def clean_flock(tmp_path_factory):
+    """The results for the small flock, from its clean files."""
+    import flock
+
+    return flock.evaluate(tmp_path_factory.mktemp("flock"))

@@ -66,13 +66,18 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _in_capitals(choice: JsonSchema) -> list[JsonSchema]:
+    words = choice.get("enum", [choice.get("const")])
+    return [{"enum": [word.upper() for word in words if isinstance(word, str)]}]
+
+
 def default_section(section: Callable[[], Any]) -> Any:
     return Field(default_factory=section)
 
 
 Listed = _OtherForms(_as_list, lambda whole: [whole.get("items", _SCALAR), {"type": "null"}])
 MayBeEmpty = _OtherForms(_or_empty, lambda _: [{"type": "null"}])
-AnyCase = BeforeValidator(_lower)
+AnyCase = _OtherForms(_lower, _in_capitals)
 # An editor's YAML takes `2015` for a number, but here every scalar is text.
 Name = Annotated[str, Field(min_length=1), WithJsonSchema(_SCALAR | {"minLength": 1})]
 Names = Annotated[list[Name], Listed]
