@@ -7,9 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from genevalcli.compiled import Longs
+from genevalcli.errors import InputError
 from genevalcli.io.faults import Faults, refuse
 from genevalcli.io.labels import may_hold
 from genevalcli.io.lookalikes import NO_VALUE, earlier_twins, matching, undecorated
+from genevalcli.io.table import Table
+from genevalcli.pedigree.reading import ROLE_NAMES
 
 VERBATIM = "if the IDs are as they should be, set `verbatim: true` under `pedigree`"
 
@@ -77,3 +80,14 @@ def _refuse_twins(ids: pa.Array, listed: int, where: Where) -> None:
         "Spell each ID one way (spreadsheets drop leading zeros, and R adds X or .0) or, if these "
         "are different animals, give each a pedigree row.",
     )
+
+
+def refuse_header_as_row(table: Table) -> None:
+    """Stop on a first row of three words above IDs that are not words."""
+    animal, sire, dam = (table.columns[role][:50].cast(pa.string()) for role in ROLE_NAMES)
+    words = [matching(column, r"\pL[\pL _.]+") for column in (animal, sire, dam)]
+    if len(animal) > 5 and all(one[0] and one.sum() == 1 for one in words):
+        raise InputError(
+            f"{table.where(0)}: `{animal[0]} {sire[0]} {dam[0]}` looks like a heading, not like an "
+            f"animal. Remove the line or `columns` or, {VERBATIM}."
+        )
