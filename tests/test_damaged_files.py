@@ -33,9 +33,9 @@ def damage(content, generator):
     return content
 
 
-def read(folder, content, columns, **settings):
+def read(folder, content, expected, **settings):
     (folder / "table").write_bytes(content.encode() if isinstance(content, str) else content)
-    return RecordSource(file="table", **settings).read(folder, "data", columns)
+    return RecordSource(file="table", **settings).read(folder, "data", expected)
 
 
 def workbook(text):
@@ -118,7 +118,7 @@ REFUSALS = {
     "line 102: a NUL byte": lambda: MANY + "a,\0\n",
     "line 102: a quote opens here": lambda: MANY + 'a,"1\nb,2\n',
     "over 20,000 columns": lambda: "id,y" + ",x" * 20_000 + "\n" + "1," * 20_001 + "1",
-    "unpacks to over the limit": lambda: gzip.compress(bytes(1_000_000)) * 5000,
+    "unpacks to over the limit": lambda: gzip.compress(bytes(1_000_000)) * 1000,
     "header has 2 names, but the rows have 3": lambda: "id,y\n1,12,5\n2,13,25\n",
     "an old or password-protected Excel file": lambda: b"\xd0\xcf\x11\xe0" + bytes(99),
 }

@@ -12,7 +12,7 @@ from genevalcli.machine import available_memory
 
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 # Tables compress 3 to 50 times. Small files may unpack further.
-MAX_EXPANSION = 200
+MAX_EXPANSION = 100
 ALWAYS_UNPACKED = 100_000_000
 
 

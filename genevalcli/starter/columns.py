@@ -67,7 +67,8 @@ def _place(table: Table, name: str, guess: Guess, is_trait: bool) -> None:
     distinct = labels.unique().drop_null()
     placeholders = distinct.filter(matching(distinct, NO_VALUE)).to_pylist()
     levels = len(distinct) - len(placeholders)
-    values, problem = _numbers(table, name, placeholders)
+    not_numbers = [code for code in placeholders if not code.startswith("-9")]
+    values, problem = _numbers(table, name, not_numbers)
     measured = values is not None and bool(np.nansum(values % 1))
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     if is_trait:
@@ -87,7 +88,7 @@ def _place(table: Table, name: str, guess: Guess, is_trait: bool) -> None:
     else:
         guess.fixed.append(name)
     if values is not None and name not in guess.fixed:
-        placeholders += [f"{code:.12g}" for code in sentinels(values)]
+        placeholders = not_numbers + [f"{code:.12g}" for code in sentinels(values)]
     if placeholders:
         guess.missing_in[name] = placeholders
 
