@@ -119,6 +119,7 @@ REFUSALS = {
     "line 102: a quote opens here": lambda: MANY + 'a,"1\nb,2\n',
     "over 20,000 columns": lambda: "id,y" + ",x" * 20_000 + "\n" + "1," * 20_001 + "1",
     "unpacks to over the limit": lambda: gzip.compress(bytes(1_000_000)) * 1000,
+    "line 3: 4 values for 2 columns": lambda: "id,y,\na,1,\nb,12,5,\n",
     "header has 2 names, but the rows have 3": lambda: "id,y\n1,12,5\n2,13,25\n",
     "an old or password-protected Excel file": lambda: b"\xd0\xcf\x11\xe0" + bytes(99),
 }

@@ -140,6 +140,7 @@ PEDIGREES = ANY_TABLE | {
 RECORD_FILES = ANY_TABLE | {
     "decimal commas": lambda text: saved(text, sep=";").replace(".", ","),
     "decimal commas with tabs": lambda text: saved(text, sep="\t").replace(".", ","),
+    "decimal commas with spaces": lambda text: ANY_TABLE["spaces"](text).replace(".", ","),
     "quoted decimal commas": weights(lambda cell: cell.replace(".", ",")),
     "trailing zeros": weights(lambda cell: f"{float(cell):.4f}"),
     "leading zeros": weights(lambda cell: "00" + cell),

@@ -4,21 +4,22 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from genevalcli.compiled import Longs
-from genevalcli.errors import InputError
+from genevalcli.errors import InputError, counted
 from genevalcli.io.faults import FaultKind, FileFaultsError
 
 DELIMITERS = "\t;,| "
 SAMPLE_LINES = 60
+SAMPLE_BYTES = 3_000_000
 MAX_LINE_BYTES = 1_000_000
 MAX_COLUMNS = 20_000
 
@@ -35,11 +36,14 @@ class DelimitedText:
     first_rows: list[list[str]]  # one for each of the first lines, trimmed
 
     @classmethod
-    def sniff(cls, name: str, content: bytes, delimiter: str | None = None) -> "DelimitedText":
+    def sniff(
+        cls, name: str, content: bytes, expected: Collection[str], delimiter: str | None = None
+    ) -> "DelimitedText":
+        """`expected` holds names that the header may have."""
         content = _tidied(content)
         _refuse_binary_and_long_lines(name, content)
         lines = _first_lines(content)
-        delimiter = delimiter or _delimiter(lines)
+        delimiter = delimiter or _delimiter(lines, {one.casefold() for one in expected})
         if delimiter == " ":
             if any(odd in content for odd in (b"  ", b"\t", b" \n", b"\n ")) or content[:1] == b" ":
                 content = b"\n".join(map(_single_spaced, content.split(b"\n")))
@@ -92,14 +96,14 @@ class DelimitedText:
                 place = f"{self.name}, line {line}"
                 if any("\n" in cell and cell.count(self.delimiter) >= width - 1 for cell in row):
                     faults.append(f"{place}: a quote opens here and swallows the rows after it.")
-                elif len(row) >= named and not "".join(row[width:]).strip():
+                elif len(row) == width or (len(row) >= named and not "".join(row[named:]).strip()):
                     row += [""] * (width - len(row))
                     for column, index in zip(columns, wanted, strict=True):
                         column.append(row[index])
                     lines.append(line)
                 elif "".join(row).strip():
-                    shown = self.delimiter.join(row)[:80]
-                    faults.append(f"{place}: {len(row)} values for {named} columns, in `{shown}`.")
+                    shown, values = self.delimiter.join(row)[:80], counted(len(row), "value")
+                    faults.append(f"{place}: {values} for {named} columns, in `{shown}`.")
                 line = skip + reader.line_num + 1
         except csv.Error:
             faults.append(f"{self.name}, line {line}: a value is too long, or its quote is open.")
@@ -155,7 +159,9 @@ def _refuse_binary_and_long_lines(name: str, content: bytes) -> None:
 
 
 def _first_lines(content: bytes) -> list[str]:
-    return [line.decode().rstrip("\n") for line in islice(io.BytesIO(content), SAMPLE_LINES)]
+    stream = io.BytesIO(content)
+    lines = takewhile(lambda _: stream.tell() <= SAMPLE_BYTES, islice(stream, SAMPLE_LINES))
+    return [line.decode().rstrip("\n") for line in lines]
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -170,19 +176,17 @@ def _single_spaced(line: bytes) -> bytes:
     return b" ".join(re.findall(rb'"[^"]*"|\S+', line) if b'"' in line else line.split())
 
 
-def _delimiter(lines: list[str]) -> str:
+def _delimiter(lines: list[str], expected: set[str]) -> str:
     """The separator that gives most lines one width. Ties go to the first in DELIMITERS."""
     lines = [line for line in lines if line.strip()]
-
-    def agreement(delimiter: str) -> float:
-        spaced = delimiter == " "
-        rows = (_split(" ".join(line.split()) if spaced else line, delimiter) for line in lines)
+    scores, named = {}, {}
+    for one in DELIMITERS:
+        rows = [_split(" ".join(line.split()) if one == " " else line, one) for line in lines]
         widths = Counter(map(len, rows))
-        if widths[1] > len(lines) / 2:
-            return 0
-        return max(count for width, count in widths.items() if width > 1) if lines else 0
-
-    scores = {delimiter: agreement(delimiter) for delimiter in DELIMITERS}
-    # Labels hold spaces and numbers hold commas, so those win only by a clear margin.
+        split = widths.pop(1, 0) <= len(lines) / 2
+        scores[one] = max(widths.values(), default=0) * split
+        named[one] = any(len(expected & set(map(str.casefold, row))) > 1 for row in rows)
+    # Labels hold spaces and numbers hold commas, so those win only by a clear margin or a header.
     best = max(scores.values())
-    return next((one for one in DELIMITERS if best and scores[one] > 0.6 * best), "\t")
+    likely = [one for one in DELIMITERS if best and scores[one] > 0.6 * best]
+    return next((one for one in likely if named[one]), likely[0] if likely else "\t")

@@ -104,7 +104,7 @@ def _from_bytes(content: bytes, name: str, request: _Request) -> Table:
         content = gunzip(content, name)
     if content.startswith(_ZIP):
         content = workbook.sheet_as_text(content, name, request.sheet)
-        table = _from_text(DelimitedText.sniff(name, content, workbook.DELIMITER), request)
+        table = _from_text(DelimitedText.sniff(name, content, (), workbook.DELIMITER), request)
         return replace(table, delimiter=None)
     if request.sheet is not None:
         raise InputError(f"{name} is not an xlsx workbook, so it has no sheets. Remove `sheet`.")
@@ -113,7 +113,7 @@ def _from_bytes(content: bytes, name: str, request: _Request) -> Table:
     for start, kind in _NOT_READ.items():
         if content.startswith(start):
             raise InputError(f"{name} is {kind}. Save it as CSV, gzipped CSV, xlsx or Parquet.")
-    return _from_text(DelimitedText.sniff(name, decode(content, name)), request)
+    return _from_text(DelimitedText.sniff(name, decode(content, name), request.expected), request)
 
 
 def _from_text(text: DelimitedText, request: _Request) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from genevalcli.errors import InputError
 from genevalcli.io.files import damaged_file, refuse_unpacked_size
@@ -28,6 +29,10 @@ class TypedColumns:
             column = column.dictionary_decode()
         if pa.types.is_integer(column.type) or column.type in (pa.bool_(), pa.float64()):
             return column
+        if column.type == pa.float32() and (pc.max(pc.abs(column)).as_py() or 0) > 2**24:
+            # Digits are lost here. In this notation the values are numbers, but damaged as IDs.
+            values = column.to_pylist()
+            return pa.array([None if one is None else f"{one:.8e}" for one in values])
         try:
             text = column.cast(pa.string())
         except pa.ArrowException:  # Lists, records and raw bytes.
