@@ -94,6 +94,11 @@ def test_any_labels_and_numbers_come_back_from_any_dialect(tmp_path, seed):
     assert (table.text("tag").to_pylist(), list(table.numbers("y"))) == (labels, values)
 
 
+def test_utf8_with_many_accents_is_not_taken_for_a_code_page(tmp_path):
+    table = read(tmp_path, RECORDS.replace("Nord Vest", "Raë Fögé-Moçbömö"), ["herd", "sex"])
+    assert set(table.text("herd").to_pylist()) == {"Ås", "H3", "Raë Fögé-Moçbömö"}
+
+
 @pytest.mark.parametrize("pack", [lambda text: gzip.compress(text.encode()), workbook])
 def test_damage_to_a_checksummed_file_is_refused_or_harmless(tmp_path, clean_flock, pack):
     packed, refused = pack(RECORDS), 0

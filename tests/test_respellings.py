@@ -63,14 +63,18 @@ ANY_TABLE = ANY_TEXT | {
     "tabs": lambda text: saved(text, sep="\t"),
     "bars": lambda text: saved(text, sep="|"),
     "spaces": lambda text: saved(text.replace(",,\n", ",NA,NA\n"), sep=" "),
-    "aligned": lambda text: re.sub(",", "    ", re.sub("Nord Vest", '"Nord Vest"', text.replace(",,\n", ",.,.\n"))),
+    "aligned": lambda text: re.sub(
+        ",", "    ", re.sub("Nord Vest", '"Nord Vest"', text.replace(",,\n", ",.,.\n"))
+    ),
     "space after commas": lambda text: text.replace(",", ", "),
     "spaces around commas": lambda text: text.replace(",", " , "),
     "no-break spaces": lambda text: text.replace(",", "\u00a0,"),
     "zero-width spaces": lambda text: text.replace(",", "\u200b,"),
     "all quoted": lambda text: saved(text, quoting=csv.QUOTE_ALL),
     "quoted and padded": lambda text: saved(text, quoting=csv.QUOTE_ALL).replace(",", ", "),
-    "excel unicode text": lambda text: saved(text, sep="\t", lineterminator="\r\n").encode("utf-16"),
+    "excel unicode text": lambda text: saved(text, sep="\t", lineterminator="\r\n").encode(
+        "utf-16"
+    ),
     "excel text formulas": lambda text: re.sub(r"A\d+", r'="\g<0>"', text),
     "sep line": lambda text: "sep=;\n" + saved(text, sep=";"),
     "title": lambda text: "Lambing, spring\nExported on Monday\n\n" + text,
@@ -84,7 +88,9 @@ ANY_TABLE = ANY_TEXT | {
     "upper-case header": lambda text: header_of(text).upper() + text.partition("\n")[2],
     "title-case header": lambda text: header_of(text).title() + text.partition("\n")[2],
     "joined files": lambda text: in_the_middle(text, header_of(text)),
-    "joined files with boms": lambda text: "\ufeff" + in_the_middle(text, "\ufeff" + header_of(text)),
+    "joined files with boms": lambda text: (
+        "\ufeff" + in_the_middle(text, "\ufeff" + header_of(text))
+    ),
     "joined with another case": lambda text: in_the_middle(text, header_of(text).upper()),
     "pandas index": lambda text: saved(text, index=True),
     "write.table": lambda text: from_r(text, " "),
@@ -95,7 +101,9 @@ ANY_TABLE = ANY_TEXT | {
     "notes with commas": lambda text: frame(text).assign(note='thin, "late"').to_csv(index=False),
     "notes with line breaks": lambda text: frame(text).assign(note="a\nb").to_csv(index=False),
     "gzip": lambda text: gzip.compress(text.encode()),
-    "gzip in two members": lambda text: b"".join(gzip.compress(part.encode()) for part in (text[:99], text[99:])),
+    "gzip in two members": lambda text: b"".join(
+        gzip.compress(part.encode()) for part in (text[:99], text[99:])
+    ),
     "parquet of text": lambda text: frame(text).to_parquet(),
     "parquet of numbers": lambda text: typed(text).to_parquet(),
     "parquet of categories": lambda text: typed(text).astype({"animal": "category"}).to_parquet(),
@@ -103,7 +111,7 @@ ANY_TABLE = ANY_TEXT | {
     "xlsx of text": lambda text: workbook(frame(text)),
     "xlsx of numbers": lambda text: workbook(typed(text)),
     "xlsx with a margin": lambda text: workbook(typed(text), startrow=3, startcol=2),
-}  # fmt: skip
+}
 
 
 def unknown_as(code):
@@ -118,25 +126,29 @@ def weights(change):
     return lambda text: changed(text, "weight", change)
 
 
+DATES = (
+    "{}.0", "{}-03-24", "{}/3/24", "{}0324", "24/03/{}", "3/24/{}", "24.03.{}", "24-Mar-{}",
+    "24MAR{}", "March 24, {}", "24th March {}", "{}-03", "{}-03-24 00:00:00",
+    "{}-03-24T06:30:00Z", "3/24/{} 6:30 AM",
+)  # fmt: skip
 PEDIGREES = ANY_TABLE | {
     **{f"unknown as '{code}'": unknown_as(code) for code in ("", "NA", ".", "*", '"0"')},
-    **{
-        f"born as {form}": born_as(form)
-        for form in (
-            "{}.0", "{}-03-24", "{}/3/24", "{}0324", "24/03/{}", "3/24/{}", "24.03.{}", "24-Mar-{}",
-            "24MAR{}", "March 24, {}", "24th March {}", "{}-03", "{}-03-24 00:00:00",
-            "{}-03-24T06:30:00Z", "3/24/{} 6:30 AM",
-        )
-    },
+    **{f"born as {form}": born_as(form) for form in DATES},
     "other names": lambda text: text.replace("animal,sire,dam", "ID,Father,Mother"),
     "longer names": lambda text: text.replace("animal,sire,dam", "Animal ID,Sire_ID,dam.id"),
     "names in Norwegian": lambda text: text.replace("animal,sire,dam", "dyr,far,mor"),
-    "title above other names": lambda text: "Flock, 2017\n" + text.replace("animal,sire,dam", "dyr,far,mor"),
+    "title above other names": lambda text: (
+        "Flock, 2017\n" + text.replace("animal,sire,dam", "dyr,far,mor")
+    ),
     "founders without rows": lambda text: re.sub(r"(?m)^.*,0,0,2015\n", "", text),
     "rows twice": lambda text: text + text.partition("\n")[2],
-    "dates in xlsx": lambda text: workbook(typed(text).assign(year=lambda t: pd.to_datetime(t.year, format="%Y"))),
-    "dates in parquet": lambda text: typed(text).assign(year=lambda t: pd.to_datetime(t.year, format="%Y")).to_parquet(),
-}  # fmt: skip
+    "dates in xlsx": lambda text: workbook(
+        typed(text).assign(year=lambda t: pd.to_datetime(t.year, format="%Y"))
+    ),
+    "dates in parquet": lambda text: (
+        typed(text).assign(year=lambda t: pd.to_datetime(t.year, format="%Y")).to_parquet()
+    ),
+}
 RECORD_FILES = ANY_TABLE | {
     "decimal commas": lambda text: saved(text, sep=";").replace(".", ","),
     "decimal commas with tabs": lambda text: saved(text, sep="\t").replace(".", ","),
@@ -207,7 +219,7 @@ def test_sheets_are_chosen_by_name(tmp_path, clean_flock):
     files = dict.fromkeys(("pedigree", "records"), file.getvalue())
     results = evaluate(tmp_path, "pedigree.sheet=pedigree", "data.sheet=Weights", **files)
     assert_same(results, clean_flock)
-    with pytest.raises(ValueError, match="several sheets: Pedigree, Weights. Say which"):
+    with pytest.raises(ValueError, match=r"several sheets: Pedigree, Weights. Say which"):
         evaluate(tmp_path, **files)
-    with pytest.raises(ValueError, match="no sheet 'Weight'. Did you mean 'Weights'"):
+    with pytest.raises(ValueError, match=r"no sheet 'Weight'. Did you mean 'Weights'"):
         evaluate(tmp_path, "data.sheet=Weight", **files)

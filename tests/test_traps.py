@@ -130,7 +130,7 @@ def test_a_heading_never_becomes_an_animal(tmp_path, line):
 @pytest.mark.parametrize("header", ["calf,bull,cow", "ID,Father,Mother"])
 def test_a_header_under_columns_never_becomes_an_animal(tmp_path, header):
     pedigree = header + "\n" + frame(PEDIGREE).iloc[:, :3].to_csv(index=False, header=False)
-    with pytest.raises(InputError, match="line 1: .* looks like a heading"):
+    with pytest.raises(InputError, match=r"line 1: .* looks like a heading"):
         evaluate(tmp_path, "pedigree.born=", "pedigree.columns=[a,b,c]", pedigree=pedigree)
 
 

@@ -144,8 +144,8 @@ def _refuse_binary_and_long_lines(name: str, content: bytes) -> None:
 
     if (position := content.find(0)) >= 0:
         raise InputError(
-            f"{place(position)}: a NUL byte, so this is not a text file, or it was damaged in "
-            "copying. Save it again as CSV."
+            f"{place(position)}: a NUL byte, so this is not a text file, or it is damaged, or it "
+            "is UTF-16 without a byte-order mark. Save it again as CSV in UTF-8."
         )
     start = 0
     while start + MAX_LINE_BYTES < len(content):

@@ -10,7 +10,8 @@ from charset_normalizer import from_bytes
 from genevalcli.errors import InputError, suggestion
 from genevalcli.machine import available_memory
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# In order of trust. By looks alone, UTF-8 with many accents can lose to a code page.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Tables compress 3 to 50 times. Small files may unpack further.
 MAX_EXPANSION = 100
 ALWAYS_UNPACKED = 100_000_000
@@ -62,7 +63,7 @@ def damaged_file(name: str, kind: str, error: Exception) -> InputError:
 
 def decode(content: bytes, name: str) -> bytes:
     """The content as UTF-8 without a byte-order mark."""
-    match = from_bytes(content, cp_isolation=ENCODINGS, threshold=10.0).best()
-    if match is None:
+    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=10.0)
+    if not matches:
         raise InputError(f"{name} is not text in a known encoding. Save it as UTF-8.")
-    return str(match).encode()
+    return str(min(matches, key=lambda match: ENCODINGS.index(match.encoding))).encode()

@@ -38,7 +38,8 @@ def refuse_sentinels(table: Table, column: str, source: RecordSource) -> None:
         found,
         describe,
         f"If it means missing, add it to `data.missing` or, for this column alone, give "
-        f"`missing_in: {{{column}: [{codes}]}}` under `data`. If it is real, give `real: [{codes}]`.",
+        f"`missing_in: {{{column}: [{codes}]}}` under `data`. If it is real, give "
+        f"`real: [{codes}]`.",
     )
 
 
@@ -81,7 +82,8 @@ def refuse_doubtful_labels(
         code, other = pair
         return (
             f"{table.where(first_row[code])}, column '{column}': '{distinct[code]}' looks like "
-            f"'{distinct[other]}' on line {table.lines[first_row[other]]}, but would be another level."
+            f"'{distinct[other]}' on line {table.lines[first_row[other]]}, but would be "
+            "another level."
         )
 
     with Faults() as faults:
