@@ -11,15 +11,14 @@ import argparse
 import statistics
 import time
 from pathlib import Path
-from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.csv
 
 from genevalcli.config.loading import load_config
 from genevalcli.machine import available_threads, using_threads
-from genevalcli.model.building import read_inputs
-from genevalcli.pedigree import building
+from genevalcli.model.records import read_records
+from genevalcli.pedigree.inheritance import inheritance_of
 
 MODEL = {
     "traits": ["y1"],
@@ -42,18 +41,12 @@ def geneval(folder: Path) -> tuple[float, float]:
     """The seconds for reading and checking, and those for inbreeding."""
     settings = {"pedigree": "pedigree.csv", "data": "records.csv", "model": MODEL, "method": "reml"}
     config = load_config(settings).config
-    inbreeding, apart = building.inbreeding, []
-
-    def timed(*arguments):
+    with using_threads(available_threads()):
         start = time.perf_counter()
-        coefficients = inbreeding(*arguments)
-        apart.append(time.perf_counter() - start)
-        return coefficients
-
-    with patch.object(building, "inbreeding", timed), using_threads(available_threads()):
-        start = time.perf_counter()
-        read_inputs(config, folder)
-        return time.perf_counter() - start - sum(apart), sum(apart)
+        records = read_records(config, folder)
+        read = time.perf_counter()
+        inheritance_of(records.pedigree, config.pedigree)
+        return read - start, time.perf_counter() - read
 
 
 def main() -> None:

@@ -161,6 +161,20 @@ def test_depths_count_the_known_ancestors():
     assert record["pedigree"]["rate_of_inbreeding"] is None
 
 
+def test_pedigree_follows_grandsires_clones_and_metafounders():
+    written, _ = analysed("id,sire,mgs\nb,a,0\nc,b,a\n", "kind=sire-mgs")
+    assert list(written.loc["c"]) == ["b", "a", 0.125, 2, 1, 1.5]
+
+    Path("some.txt").write_text("twin\nc\n")
+    text = "id,sire,dam,ortet\nc,M,M,\ntwin,0,0,c\nd,c,twin,\n"
+    settings = ("clone_of=ortet", "monoecious=true", "metafounders={codes: M, gamma: 0.5}")
+    written, _ = analysed(text, *settings, relationships=Path("some.txt"), inverse=True)
+    assert (written.clone_of["twin"], written.inbreeding["d"]) == ("c", pytest.approx(0.625))
+    assert_allclose(square("out/relationships.csv", ["twin", "c"]), 1.25)
+    a = [[0.5, 0.5, 0.5], [0.5, 1.25, 1.25], [0.5, 1.25, 1.625]]
+    assert_allclose(square("out/a_inverse.csv", ["M", "c", "d"]) @ a, np.eye(3), atol=1e-12)
+
+
 def test_pruning_happens_only_on_request_and_is_counted():
     Path("keep.csv").write_text("animal\nm3\n")
     assert len(analysed(full_sib_line(4))[0]) == 10

@@ -15,7 +15,7 @@ from flock import CONFIG, PEDIGREE, RECORDS, assert_same, changed, evaluate, fra
 from genevalcli import InputError
 from genevalcli.config.loading import load_config
 from genevalcli.config.sources import RecordSource
-from genevalcli.model.building import read_inputs
+from genevalcli.model.records import read_records
 
 JUNK = [*",;\"\t \n\r\0|#.-:[]{}&*!%'\\é0", "\ufeff", "NA", "1e999", '""', "<<: ", "- "]
 
@@ -51,7 +51,7 @@ def test_random_damage_is_refused_or_read(tmp_path, name):
         try:
             loaded = load_config(path)
             with loaded.with_lines():
-                read_inputs(loaded.config, loaded.folder)
+                read_records(loaded.config, loaded.folder)
         except InputError as error:
             assert str(tmp_path) in str(error), seed
             refused += 1

@@ -212,6 +212,13 @@ def test_a_pedigree_without_a_header_keeps_its_first_rows(tmp_path, clean_flock,
     assert results.run["counts"]["parents_without_a_row"] == 0
 
 
+def test_a_sheet_of_notes_is_passed_over(tmp_path, clean_flock):
+    with pd.ExcelWriter(file := io.BytesIO()) as writer:
+        pd.DataFrame({"Read me": ["Weights are in kg"]}).to_excel(writer, sheet_name="Notes")
+        typed(RECORDS).to_excel(writer, sheet_name="Weights", index=False)
+    assert_same(evaluate(tmp_path, records=file.getvalue()), clean_flock)
+
+
 def test_sheets_are_chosen_by_name(tmp_path, clean_flock):
     with pd.ExcelWriter(file := io.BytesIO()) as writer:
         typed(PEDIGREE).to_excel(writer, sheet_name="Pedigree", index=False)
@@ -220,6 +227,6 @@ def test_sheets_are_chosen_by_name(tmp_path, clean_flock):
     results = evaluate(tmp_path, "pedigree.sheet=pedigree", "data.sheet=Weights", **files)
     assert_same(results, clean_flock)
     with pytest.raises(ValueError, match=r"several sheets: Pedigree, Weights. Say which"):
-        evaluate(tmp_path, **files)
+        evaluate(tmp_path, "data.sheet=Weights", **files)
     with pytest.raises(ValueError, match=r"no sheet 'Weight'. Did you mean 'Weights'"):
         evaluate(tmp_path, "data.sheet=Weight", **files)

@@ -291,3 +291,12 @@ def test_all_the_faults_of_the_pedigree_come_at_once(tmp_path):
         "`v,0`",
     ):
         assert part in str(caught.value)
+
+
+def test_a_sentinel_cannot_hide_in_a_derived_column(tmp_path):
+    records = changed(RECORDS, "age", {1: "9999", 6: "9999"})
+    with pytest.raises(InputError, match="column 'age': 9999 is on 2 rows"):
+        evaluate(tmp_path, "data.derive.a=age / 7", "model.covariates=a", records=records)
+    derive = "data.derive.a=where(age == 9999, NA, age)"
+    results = evaluate(tmp_path, derive, "model.covariates=a", records=records)
+    assert_right(results, records=without(RECORDS, 1, 6))

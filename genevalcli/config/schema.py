@@ -56,6 +56,7 @@ class PedigreeSource(TableSource):
     inbreeding: bool = True
     kind: Annotated[Literal["sire-dam", "sire-mgs"], AnyCase] = "sire-dam"
     monoecious: bool = False
+    verbatim: bool = False
     clone_of: Name | None = None
     selfing_rate: Annotated[float, Field(ge=0, le=1)] = 0
     groups: Groups | None = None

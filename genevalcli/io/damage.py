@@ -8,6 +8,7 @@ from genevalcli.io.dates import MONTHS
 from genevalcli.io.faults import Faults
 from genevalcli.io.labels import label_starts, may_hold
 from genevalcli.io.lookalikes import matching
+from genevalcli.io.stack import Stack
 from genevalcli.io.table import Table
 
 SPREADSHEET_DIGITS = 15
@@ -20,7 +21,7 @@ _DATE = (
 )
 
 
-def refuse_damaged(table: Table, column: str, labels: pa.Array, otherwise: str) -> None:
+def refuse_damaged(table: Table | Stack, column: str, labels: pa.Array, otherwise: str) -> None:
     """Stop on damage in `labels`, the text of a column. `otherwise` says how to keep them."""
     with Faults() as faults:
         for find, fault in (

@@ -103,7 +103,7 @@ def _from_bytes(content: bytes, name: str, request: _Request) -> Table:
     if content.startswith(_GZIP):
         content = gunzip(content, name)
     if content.startswith(_ZIP):
-        content = workbook.sheet_as_text(content, name, request.sheet)
+        content = workbook.sheet_as_text(content, name, request.sheet, request.expected)
         table = _from_text(DelimitedText.sniff(name, content, (), workbook.DELIMITER), request)
         return replace(table, delimiter=None)
     if request.sheet is not None:

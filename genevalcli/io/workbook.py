@@ -5,10 +5,12 @@ import io
 import re
 import warnings
 import zipfile
+from collections.abc import Collection
 from datetime import datetime, time
 from typing import Any
 
 from genevalcli.errors import InputError, listing, suggestion
+from genevalcli.io.delimited import SAMPLE_LINES
 from genevalcli.io.files import damaged_file, refuse_unpacked_size
 from genevalcli.io.table import match_name
 
@@ -24,8 +26,8 @@ class SeveralSheetsError(InputError):
         self.titles = titles
 
 
-def sheet_as_text(content: bytes, name: str, sheet: str | None) -> bytes:
-    rows = _sheet_rows(content, name, sheet)
+def sheet_as_text(content: bytes, name: str, sheet: str | None, expected: Collection[str]) -> bytes:
+    rows = _sheet_rows(content, name, sheet, expected)
     width = max(map(len, rows), default=0)
     text = io.StringIO()
     writer = csv.writer(text, delimiter=DELIMITER, lineterminator="\n")
@@ -33,7 +35,9 @@ def sheet_as_text(content: bytes, name: str, sheet: str | None) -> bytes:
     return text.getvalue().encode(errors="replace")
 
 
-def _sheet_rows(content: bytes, name: str, sheet: str | None) -> list[list[str]]:
+def _sheet_rows(
+    content: bytes, name: str, sheet: str | None, expected: Collection[str]
+) -> list[list[str]]:
     import openpyxl
 
     try:
@@ -43,7 +47,7 @@ def _sheet_rows(content: bytes, name: str, sheet: str | None) -> list[list[str]]
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             for one in book.worksheets:
                 one.reset_dimensions()  # Some programs state a size that cuts rows off.
-            chosen = _choose(book, name, sheet)
+            chosen = _choose(book, name, sheet, {one.casefold() for one in expected})
             return [[_cell_text(cell) for cell in row] for row in chosen.iter_rows()]
     except (InputError, MemoryError):
         raise
@@ -51,7 +55,8 @@ def _sheet_rows(content: bytes, name: str, sheet: str | None) -> list[list[str]]
         raise damaged_file(name, "an xlsx workbook", error) from None
 
 
-def _choose(book: Any, name: str, sheet: str | None) -> Any:
+def _choose(book: Any, name: str, sheet: str | None, expected: set[str]) -> Any:
+    """The sheet that is named, else the only one with the expected columns, else the only one."""
     if sheet is not None:
         titles = [one.title for one in book.worksheets]
         if (title := match_name(sheet, titles)) is None:
@@ -62,6 +67,16 @@ def _choose(book: Any, name: str, sheet: str | None) -> Any:
         for one in book.worksheets
         if one.sheet_state == "visible" and any(map(any, one.iter_rows(values_only=True)))
     ]
+
+    def has_columns(one: Any) -> bool:
+        rows = one.iter_rows(max_row=SAMPLE_LINES, values_only=True)
+        return any(
+            len(expected & {str(cell).strip().casefold() for cell in row}) > 1 for row in rows
+        )
+
+    likely = list(filter(has_columns, filled))
+    if len(likely) == 1:
+        return likely[0]
     if len(filled) > 1:
         raise SeveralSheetsError(name, [one.title for one in filled])
     return (filled or book.worksheets)[0]

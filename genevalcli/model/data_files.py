@@ -1,7 +1,6 @@
 """The data files: read, filtered, and given their derived columns."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,10 @@ from genevalcli.compiled import Longs
 from genevalcli.config.schema import DataSource
 from genevalcli.errors import Key, SettingError
 from genevalcli.io.expressions import Expression
+from genevalcli.io.faults import Faults
 from genevalcli.io.table import Table, match_name
+from genevalcli.model.repeats import identical_rows
+from genevalcli.model.screening import UsedColumns, screen
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,22 @@ class DataFile:
     notes: list[Note]
 
 
-def read_data_file(key: Key, source: DataSource, wanted: Collection[str], folder: Path) -> DataFile:
-    """One file with those of the `wanted` columns that it has."""
+def read_data_file(key: Key, source: DataSource, columns: UsedColumns, folder: Path) -> DataFile:
+    """One file, screened, with those of the `columns` that it has."""
+    with Faults() as faults:
+        return _read(key, source, columns, folder, faults)
+
+
+def _read(
+    key: Key, source: DataSource, columns: UsedColumns, folder: Path, faults: Faults
+) -> DataFile:
     derive = {
         name: Expression(text, (*key, "derive", name)) for name, text in source.derive.items()
     }
     keep = Expression(source.keep, (*key, "keep")) if source.keep else None
     expressions = [*derive.values(), *filter(None, [keep])]
-    table = source.read(
-        folder, "data", [*wanted, *(name for one in expressions for name in one.columns)]
-    )
-    table = replace(table, missing=tuple(source.missing))
+    inputs = [name for one in expressions for name in one.columns]
+    table = source.read(folder, "data", [*columns.names, *inputs], faults=faults)
     for index, expression in enumerate(expressions):
         for name in expression.columns:
             if not table.has(name) and match_name(name, list(derive)[:index]) is None:
@@ -53,6 +60,9 @@ def read_data_file(key: Key, source: DataSource, wanted: Collection[str], folder
     rows_read = len(table)
     if keep:
         table = _filter(table, derive, keep, notes)
+    faults.check(screen, table, source, columns, derive)
+    with faults.noted():
+        table = _without_copies(table, source, columns.individual, notes)
     for name, expression in derive.items():
         values = expression.evaluate(table)
         table.refuse(
@@ -63,6 +73,22 @@ def read_data_file(key: Key, source: DataSource, wanted: Collection[str], folder
         )
         table = table.with_column(name, values)
     return DataFile(key, source, table, rows_read, notes)
+
+
+def _without_copies(
+    table: Table, source: DataSource, animal: str | None, notes: list[Note]
+) -> Table:
+    """Count the identical rows, and drop them if the config says so."""
+    copies = identical_rows(table, animal if animal and table.has(animal) else None, source)
+    drop = source.identical_rows == "drop"
+    if len(copies):
+        action = "dropped" if drop else "kept"
+        notes.append(
+            Note(table.name, table.lines[copies], None, action, "identical to an earlier row")
+        )
+    kept = np.ones(len(table), bool)
+    kept[copies] = not drop
+    return table.take(kept)
 
 
 def _filter(

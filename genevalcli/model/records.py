@@ -15,10 +15,11 @@ from genevalcli.io.stack import Stack
 from genevalcli.io.table import match_name, to_flags
 from genevalcli.model.data_files import DataFile, Note, read_data_file
 from genevalcli.model.needs import Need, animal_columns, individual_column, needs, unknown_codes
+from genevalcli.model.screening import used_columns
 from genevalcli.model.traits import Traits
-from genevalcli.pedigree.building import Pedigree, build_pedigree
+from genevalcli.pedigree.building import Pedigree, load_pedigree
 from genevalcli.pedigree.inheritance import require_sexes
-from genevalcli.pedigree.reading import read_pedigree, role_of
+from genevalcli.pedigree.reading import role_of
 
 ACTIONS = {"drop": "dropped", "own-level": "own level", "omit": "effect omitted"}
 # The chance below which values that always agree within an animal are taken to be copies.
@@ -45,15 +46,14 @@ class Records:
 
 
 def read_records(config: Config, folder: Path) -> Records:
-    required, model = needs(config), config.model
-    wanted = [name for trait in model.traits for name in (trait.name, trait.split_by) if name]
-    wanted += [column for need in required for column in need.columns]
+    required = needs(config)
+    columns = used_columns(config, required)
     sources = (
         {("data", index): one for index, one in enumerate(config.data)}
         if isinstance(config.data, list)
         else {("data",): config.data}
     )
-    files = [read_data_file(key, source, wanted, folder) for key, source in sources.items()]
+    files = [read_data_file(key, source, columns, folder) for key, source in sources.items()]
     table = Stack([one.table for one in files])
     notes = [note for one in files for note in one.notes]
     traits, response, held = _response(config, files, table, notes)
@@ -203,8 +203,9 @@ def _with_pedigree(
         for index, one in enumerate(config.model.covariates)
         if (column := one.heterosis or one.breed_shares)
     }
-    read = read_pedigree(config.pedigree, folder, breeds)
-    pedigree, animals = build_pedigree(read, config.pedigree, table, animal_columns(config))
+    pedigree, animals = load_pedigree(
+        config.pedigree, folder, breeds, table, animal_columns(config)
+    )
     added = {}
     for column, side in parental.items():
         require_sexes(pedigree, f"taking '{column}' from the pedigree")

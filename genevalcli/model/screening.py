@@ -1,16 +1,23 @@
 """Values in the records that are probably not what they seem."""
 
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from genevalcli.compiled import Floats, Longs
+from genevalcli.config.schema import Config, DataSource
 from genevalcli.config.sources import RecordSource
-from genevalcli.errors import counted
+from genevalcli.errors import InputError, counted
 from genevalcli.io.damage import refuse_damaged
+from genevalcli.io.expressions import Expression
 from genevalcli.io.faults import Faults, refuse
 from genevalcli.io.lookalikes import NO_VALUE, earlier_twins, matching, undecorated
 from genevalcli.io.table import Table, match_name, to_flags
+from genevalcli.model.needs import Need, animal_columns, individual_column
 
 _NINES = np.array(
     [round(10.0**digits - 10.0**-decimals, 3) for digits in range(1, 10) for decimals in range(4)]
@@ -20,10 +27,70 @@ SENTINELS = np.concatenate([_NINES, -_NINES, [-1, 888, 8888, -888, -8888, 998, 9
 FREQUENT_GAP, SINGLE_GAP = 4, 10
 
 
-def refuse_sentinels(table: Table, column: str, source: RecordSource) -> None:
+@dataclass(frozen=True)
+class UsedColumns:
+    traits: list[str]
+    numbers: list[str]
+    labels: dict[str, Sequence[str]]  # with their further codes for missing
+    animals: list[str]  # these are checked against the pedigree
+    individual: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.traits, *self.numbers, *self.labels, *self.animals]
+
+
+def used_columns(config: Config, required: Sequence[Need]) -> UsedColumns:
+    traits, animals = config.model.traits, animal_columns(config)
+    labels: dict[str, Sequence[str]] = {one.split_by: () for one in traits if one.split_by}
+    for need in required:
+        labels |= {
+            one: need.unknown for one in need.columns if not (need.numeric or one in animals)
+        }
+    numbers = [one for need in required if need.numeric for one in need.columns]
+    names = [one.name for one in traits]
+    return UsedColumns(names, numbers, labels, animals, individual_column(config))
+
+
+def screen(
+    table: Table, source: DataSource, columns: UsedColumns, derive: Mapping[str, Expression]
+) -> None:
+    """Stop on every doubtful value in the columns of a file that the model uses."""
+
+    def in_file(name: str) -> bool:
+        return table.has(name) and not match_name(name, derive)
+
+    traits = [one for one in columns.traits if match_name(one, source.traits or [one])]
+    numbers = dict.fromkeys(filter(in_file, [*traits, *columns.numbers]))
+    with Faults() as faults:
+        for name in numbers:
+            faults.check(refuse_sentinels, table, name, source.real)
+        for name in filter(in_file, columns.labels):
+            labels = table.text(name, columns.labels[name])
+            faults.check(refuse_doubtful_labels, table, name, labels, source)
+        for expression in derive.values():
+            # An expression that names a code, as where(y == -999, NA, y) does, has dealt with it.
+            named = [float(one) for one in re.findall(r"-?\d+\.?\d*", expression.text)]
+            for name in expression.columns:
+                if (
+                    name not in numbers
+                    and match_name(name, table.columns)
+                    and _is_numeric(table, name)
+                ):
+                    faults.check(refuse_sentinels, table, name, [*source.real, *named])
+
+
+def _is_numeric(table: Table, name: str) -> bool:
+    try:
+        return len(table.numbers(name)) > 0
+    except InputError:
+        return False
+
+
+def refuse_sentinels(table: Table, column: str, real: Sequence[float]) -> None:
     """Stop on a code such as -999, far outside the rest, that the config has not explained."""
     values = table.numbers(column)
-    found = np.setdiff1d(sentinels(values), source.real)
+    found = np.setdiff1d(sentinels(values), real)
 
     def describe(code: float) -> str:
         rows, rest = np.flatnonzero(values == code), values[~np.isin(values, found)]

@@ -66,7 +66,7 @@ def base_of(pedigree: Pedigree, source: PedigreeSource) -> Base | None:
 
 
 def birth_years(pedigree: Pedigree, column: str) -> Floats:
-    return np.append(np.floor(pedigree.source.table.numbers(column)), np.nan)[pedigree.row]
+    return np.append(pedigree.source.table.years(column), np.nan)[pedigree.row]
 
 
 def late_unknown_parents(pedigree: Pedigree, source: PedigreeSource) -> list[str]:

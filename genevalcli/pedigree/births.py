@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Longs
+from genevalcli.compiled import Longs
 from genevalcli.io.faults import refuse
-from genevalcli.io.table import Table
+from genevalcli.pedigree.reading import PedigreeTable
 
 
 def birth_column(header: Sequence[str]) -> str | None:
@@ -18,12 +18,16 @@ def birth_column(header: Sequence[str]) -> str | None:
     )
 
 
-def refuse_impossible_births(table: Table, years: Floats, row: Longs, parents: list[Longs]) -> None:
+def refuse_impossible_births(
+    read: PedigreeTable, column: str, row: Longs, parents: list[Longs]
+) -> None:
     """Stop if an animal is born before its parent.
 
-    `years` and each of `parents` have an entry for each row of the table. `row` gives each
-    animal's row or -1, and ends in a -1 for the unknown parent.
+    Each of `parents` has an entry for each row of the table. `row` gives each animal's row or -1,
+    and ends in a -1 for the unknown parent.
     """
+    table = read.table
+    years = table.years(column)
     cases = []
     for role, codes in enumerate(parents):
         parent_row = row[codes]
@@ -32,7 +36,7 @@ def refuse_impossible_births(table: Table, years: Floats, row: Longs, parents: l
         # A bare year may be any day of that year.
         early = early[(years[early] % 1 > 0) | (years[early] + 1 <= parent_born[early])]
         cases.append(np.column_stack([early, parent_row[early], np.full(len(early), role)]))
-    animal, born = table.columns["animal"], table.columns["born"]
+    animal, born = read.ids(read.roles["animal"], ()), table.text(column)
 
     def describe(case: Longs) -> str:
         own, parent, role = case

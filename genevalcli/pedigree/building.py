@@ -1,7 +1,9 @@
 """From a pedigree table to a checked, sorted pedigree."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +11,18 @@ import pyarrow.compute as pc
 
 from genevalcli.compiled import Longs, Longs2
 from genevalcli.config.schema import PedigreeSource
-from genevalcli.errors import LISTED, InputError, listing
+from genevalcli.errors import InputError, Key
+from genevalcli.io.damage import refuse_damaged
+from genevalcli.io.faults import Faults, refuse
+from genevalcli.io.hashing import first_of_each
 from genevalcli.io.labels import encode
 from genevalcli.io.stack import Stack
 from genevalcli.io.table import Table
 from genevalcli.pedigree.ancestry import LoopError, parents_first
+from genevalcli.pedigree.births import refuse_impossible_births
 from genevalcli.pedigree.clones import merge_clones
-from genevalcli.pedigree.identities import refuse_doubtful_ids
-from genevalcli.pedigree.reading import PedigreeTable
+from genevalcli.pedigree.identities import VERBATIM, refuse_doubtful_ids, refuse_header_as_row
+from genevalcli.pedigree.reading import PedigreeTable, read_pedigree
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,20 @@ class Pedigree:
         return table.where(row) if row >= 0 else table.name
 
 
+def load_pedigree(
+    source: PedigreeSource,
+    folder: Path,
+    extra: Mapping[Key, str] | None = None,
+    records: Stack | None = None,
+    columns: Collection[str] = (),
+) -> tuple[Pedigree, dict[str, Longs]]:
+    """`read_pedigree` and then `build_pedigree`, with the faults of both in one message."""
+    with Faults() as faults:
+        return build_pedigree(
+            read_pedigree(source, folder, extra, faults), source, records, columns
+        )
+
+
 def build_pedigree(
     read: PedigreeTable,
     source: PedigreeSource,
@@ -67,46 +87,59 @@ def build_pedigree(
     all_codes, ids = encode(pa.chunked_array(named))
     animal, sires, dams, *rest = np.split(all_codes, starts[1:-1])
     recorded = dict(zip(columns, rest[len(own_columns) - 3 :], strict=True))
-    table.refuse(
-        (animal < 0) & ((sires >= 0) | (dams >= 0)),
-        read.roles["animal"],
-        "means unknown, so this row has parents but no animal",
-        "Fill in the ID or, if it is a real one, set `pedigree.unknown` without it.",
-    )
     listed = int(animal.max()) + 1
     if not listed:
         raise InputError(f"{table.name} names no animal.")
     in_pedigree = int(all_codes[: starts[len(own_columns)]].max()) + 1
+    row = np.full(len(ids) + 1, -1)  # each animal's first row; the last entry serves the unknown
+    row[animal[::-1]] = np.arange(len(table))[::-1]
+    row[-1] = -1
+
+    @cache
+    def first_places() -> Longs:
+        return first_of_each(all_codes + 1)[1:]
 
     def first_mention(code: int) -> str:
-        at = int(np.argmax(all_codes == code))
+        at = first_places()[code]
         part = int(np.searchsorted(starts, at, "right")) - 1
         origin = records if records and part >= len(own_columns) else table
         return origin.where(at - starts[part])
 
-    refuse_doubtful_ids(ids, listed, first_mention)
-    for column, found in recorded.items():
-        if records and found.max() >= 0 and not ((found >= 0) & (found < in_pedigree)).any():
-            raise InputError(
-                f"No ID in column '{column}' of {records.name} (such as '{ids[found.max()]}') is "
-                f"in {table.name} (such as '{ids[0]}'). Check that both files use the same IDs."
+    with Faults() as faults:
+        faults.check(
+            table.refuse,
+            (animal < 0) & ((sires >= 0) | (dams >= 0)),
+            read.roles["animal"],
+            "means unknown, so this row has parents but no animal",
+            "Fill in the ID or, if it is a real one, set `pedigree.unknown` without it.",
+        )
+        if not source.verbatim:
+            for index, (column, labels) in enumerate(
+                zip([*own_columns, *columns], named, strict=True)
+            ):
+                origin = records if index >= len(own_columns) else table
+                faults.check(refuse_damaged, origin, column, labels, VERBATIM)
+            faults.check(refuse_header_as_row, table, named[:3])
+            founders = np.flatnonzero(np.append((sires < 0) & (dams < 0), True)[row[:-1]])
+            faults.check(refuse_doubtful_ids, ids, listed, founders, first_mention)
+        for column, found in recorded.items():
+            faults.check(_refuse_strangers, table, records, column, ids, found, in_pedigree)
+        faults.check(_refuse_contradictions, table, ids, animal, sires, dams, row)
+        if source.born:
+            faults.check(refuse_impossible_births, read, source.born, row, [sires, dams])
+        ortet = np.append(np.arange(len(ids)), -1)
+        if source.clone_of:
+            ortet, row = merge_clones(
+                table, ids, animal, np.column_stack([sires, dams]), rest[0], row
             )
-
-    row = np.full(len(ids) + 1, -1)  # each animal's first row; the last entry serves the unknown
-    row[animal[::-1]] = np.arange(len(table))[::-1]
-    row[-1] = -1
-    _refuse_contradictions(table, ids, animal, sires, dams, row)
-    ortet = np.append(np.arange(len(ids)), -1)
-    if source.clone_of:
-        ortet, row = merge_clones(table, ids, animal, np.column_stack([sires, dams]), rest[0], row)
-        sires, dams = ortet[sires], ortet[dams]
-    if not (source.monoecious or source.selfing_rate or source.kind == "sire-mgs"):
-        _refuse_both_sexes(table, ids, sires, dams)
-    sire, dam = (np.append(parents, -1)[row[:-1]] for parents in (sires, dams))
-    try:
-        order = parents_first(sire, dam)
-    except LoopError as loop:
-        raise _loop_fault(table, ids, row, loop.animals) from None
+            sires, dams = ortet[sires], ortet[dams]
+        if not (source.monoecious or source.selfing_rate or source.kind == "sire-mgs"):
+            faults.check(_refuse_both_sexes, table, ids, sires, dams)
+        sire, dam = (np.append(parents, -1)[row[:-1]] for parents in (sires, dams))
+        try:
+            order = parents_first(sire, dam)
+        except LoopError as loop:
+            raise _loop_fault(table, ids, row, loop.animals) from None
 
     order, clones = order[ortet[order] == order], order[ortet[order] != order]
     rank = np.full(len(ids) + 1, -1)
@@ -150,6 +183,16 @@ def _coded_parents(read: PedigreeTable, codes: list[str], animal: Longs, row: Lo
     return np.column_stack(written)[row[:-1]]
 
 
+def _refuse_strangers(
+    table: Table, records: Stack, column: str, ids: pa.Array, found: Longs, in_pedigree: int
+) -> None:
+    if found.max() >= 0 and not ((found >= 0) & (found < in_pedigree)).any():
+        raise InputError(
+            f"No ID in column '{column}' of {records.name} (such as '{ids[found.max()]}') is "
+            f"in {table.name} (such as '{ids[0]}'). Check that both files use the same IDs."
+        )
+
+
 def _refuse_contradictions(
     table: Table, ids: pa.Array, animal: Longs, sires: Longs, dams: Longs, row: Longs
 ) -> None:
@@ -160,16 +203,14 @@ def _refuse_contradictions(
         sire, dam = (f"'{ids[code]}'" if code >= 0 else "unknown" for code in (sires[at], dams[at]))
         return f"sire {sire} and dam {dam}"
 
-    if len(clashes):
-        lines = [
+    refuse(
+        clashes,
+        lambda at: (
             f"{table.where(at)}: '{ids[animal[at]]}' has {parents(at)}, but {parents(first[at])} "
             f"on line {table.lines[first[at]]}."
-            for at in clashes[:LISTED]
-        ]
-        raise InputError(
-            listing(lines, len(clashes), "\n")
-            + "\nKeep the right row or, if two animals share an ID, rename one."
-        )
+        ),
+        "Keep the right row or, if two animals share an ID, rename one.",
+    )
 
 
 def _refuse_both_sexes(table: Table, ids: pa.Array, sires: Longs, dams: Longs) -> None:
@@ -177,15 +218,15 @@ def _refuse_both_sexes(table: Table, ids: pa.Array, sires: Longs, dams: Longs) -
     as_sire[sires] = as_dam[dams] = True
     both = np.flatnonzero((as_sire & as_dam)[:-1])
     if len(both):
-        lines = [
-            f"{table.where(int(np.argmax(sires == code)))}: '{ids[code]}' is a sire here and a dam "
-            f"on line {table.lines[np.argmax(dams == code)]}."
-            for code in both[:LISTED]
-        ]
-        raise InputError(
-            listing(lines, len(both), "\n")
-            + "\nCorrect the rows or, if one individual can be both, as in many plants, set "
-            "`monoecious: true` under `pedigree`."
+        sire_row, dam_row = (first_of_each(parents + 1)[1:] for parents in (sires, dams))
+        refuse(
+            both,
+            lambda code: (
+                f"{table.where(sire_row[code])}: '{ids[code]}' is a sire here and a dam on line "
+                f"{table.lines[dam_row[code]]}."
+            ),
+            "Correct the rows or, if one individual can be both, as in many plants, set "
+            "`monoecious: true` under `pedigree`.",
         )
 
 

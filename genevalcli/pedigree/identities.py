@@ -1,6 +1,6 @@
 """IDs that are probably not what they seem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,6 @@ from genevalcli.io.faults import Faults, refuse
 from genevalcli.io.labels import may_hold
 from genevalcli.io.lookalikes import NO_VALUE, earlier_twins, matching, undecorated
 from genevalcli.io.table import Table
-from genevalcli.pedigree.reading import ROLE_NAMES
 
 VERBATIM = "if the IDs are as they should be, set `verbatim: true` under `pedigree`"
 
@@ -82,9 +81,9 @@ def _refuse_twins(ids: pa.Array, listed: int, where: Where) -> None:
     )
 
 
-def refuse_header_as_row(table: Table) -> None:
+def refuse_header_as_row(table: Table, columns: Sequence[pa.Array]) -> None:
     """Stop on a first row of three words above IDs that are not words."""
-    animal, sire, dam = (table.columns[role][:50].cast(pa.string()) for role in ROLE_NAMES)
+    animal, sire, dam = (column[:50] for column in columns)
     words = [matching(column, r"\pL[\pL _.]+") for column in (animal, sire, dam)]
     if len(animal) > 5 and all(one[0] and one.sum() == 1 for one in words):
         raise InputError(

@@ -11,6 +11,8 @@ from genevalcli.config.schema import PedigreeSource
 from genevalcli.config.sources import MISSING_VALUES
 from genevalcli.errors import InputError, Key, SettingError
 from genevalcli.io.delimited import DelimitedText
+from genevalcli.io.faults import Faults
+from genevalcli.io.header import shape
 from genevalcli.io.table import Table, match_name
 
 ROLE_NAMES = {
@@ -18,6 +20,8 @@ ROLE_NAMES = {
     "sire": ("sire", "father", "dad"),
     "dam": ("dam", "mother", "mum", "mom", "mgs"),
 }
+# What R and pandas call a column of row numbers that they read back.
+ROW_NUMBERS = ("X", "Unnamed: 0", "...1")
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,10 @@ def role_of(column: str) -> str | None:
 
 
 def read_pedigree(
-    source: PedigreeSource, folder: Path, extra: Mapping[Key, str] | None = None
+    source: PedigreeSource,
+    folder: Path,
+    extra: Mapping[Key, str] | None = None,
+    faults: Faults | None = None,
 ) -> PedigreeTable:
     """The pedigree's table, with the `extra` columns that other settings name."""
     asked = {role: name for role in ROLE_NAMES if (name := getattr(source, role))}
@@ -65,7 +72,9 @@ def read_pedigree(
         return [*assign(header).values(), *filter(None, others)]
 
     known_names = [*named.values(), *(name for names in ROLE_NAMES.values() for name in names)]
-    table = source.read(folder, "pedigree", known_names, select=select, name_columns=name_columns)
+    table = source.read(
+        folder, "pedigree", known_names, select=select, name_columns=name_columns, faults=faults
+    )
     for key, name in named.items():
         if not table.has(name):
             raise SettingError(key, table.no_such_column(name))
@@ -85,9 +94,6 @@ def _is_animal(text: DelimitedText, line: int, unknown: Sequence[str]) -> bool:
     mentions = re.finditer(rf'(?m)(?:^|[\s,;|"])(?:{either})(?![^\s,;|"])'.encode(), text.content)
     if any(count >= 3 for count, _ in enumerate(mentions)):
         return True
-
-    def shape(cell: str) -> str:
-        return re.sub(r"\d+", "0", cell)
 
     shapes = {shape(cell) for row in text.first_rows[line + 1 :] for cell in row[:3]}
     if shape(cells[0]) in shapes:
@@ -112,7 +118,8 @@ def _assign_columns(name: str, header: Sequence[str], chosen: dict[str, str]) ->
             )
         if role not in assigned and named:
             assigned[role] = named[0]
-    spare = (one for one in header if one and one not in assigned.values())
+    taken = ("", *ROW_NUMBERS, *assigned.values())
+    spare = (one for one in header if one not in taken)
     for role in ROLE_NAMES:
         if role not in assigned:
             assigned[role] = next(spare, "")

@@ -1,12 +1,14 @@
 """The depth of a pedigree, its rate of inbreeding, and its parts. Parents come first."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import spsolve_triangular
 
-from genevalcli.compiled import Flags, Floats, Floats2, Longs, kernel
-from genevalcli.pedigree.ancestry import inverse_root, mendelian_variances
+from genevalcli.compiled import Flags, Floats, Floats2, Longs, Longs2, kernel
+from genevalcli.pedigree.building import Pedigree
+from genevalcli.pedigree.inheritance import Inheritance
 
 # Relationships are found for this many animals at a time, to bound the memory.
 BLOCK = 32
@@ -28,8 +30,9 @@ class Rate(NamedTuple):
         return cls(float(rate) if known else None, float(0.5 / rate) if rate > 1e-12 else None)
 
 
-def depths(sire: Longs, dam: Longs) -> Depths:
-    return Depths(*_depths(sire, dam))
+def depths(parents: Longs2, grandsires: bool) -> Depths:
+    """With `grandsires`, the second parent is the sire of an otherwise unknown dam."""
+    return Depths(*_depths(parents, grandsires))
 
 
 def individual_rate(inbreeding: Floats, equivalent: Floats, selfing: bool) -> Rate:
@@ -42,9 +45,9 @@ def individual_rate(inbreeding: Floats, equivalent: Floats, selfing: bool) -> Ra
     return Rate.of(rates.mean() if deep.any() else np.nan)
 
 
-def generation_interval(sire: Longs, dam: Longs, born: Floats) -> float:
+def generation_interval(parents: Longs2, born: Floats, grandsires: bool) -> float:
     """The mean age of sires and of dams at the birth of their progeny, averaged."""
-    ages = [born - np.append(born, np.nan)[parent] for parent in (sire, dam)]
+    ages = (born - np.append(born, np.nan)[parents.T]) / [[1], [1 + grandsires]]
     means = [np.nanmean(age) for age in ages if np.isfinite(age).any()]
     return float(np.mean(means)) if means else np.nan
 
@@ -58,32 +61,44 @@ def trend_rate(inbreeding: Floats, born: Floats, interval: float) -> Rate:
     return Rate.of(-np.expm1(interval * (time @ np.log1p(-inbreeding[dated])) / (time @ time)))
 
 
-def with_ancestors(sire: Longs, dam: Longs, animals: Longs, generations: int | None) -> Flags:
+def with_ancestors(parents: Longs2, animals: Longs, generations: int | None) -> Flags:
     """The animals and their ancestors, up to so many generations back."""
-    limit = len(sire) if generations is None else min(generations, len(sire))
-    distance = np.full(len(sire) + 1, limit + 1)
+    limit = len(parents) if generations is None else min(generations, len(parents))
+    distance = np.full(len(parents) + 1, limit + 1)
     distance[animals] = 0
-    _spread_to_parents(sire, dam, distance)
+    _spread_to_parents(parents, distance)
     return distance[:-1] <= limit
 
 
-def subset(sire: Longs, dam: Longs, kept: Flags) -> tuple[Longs, Longs]:
-    """The parents of the kept animals, renumbered. A parent that is not kept becomes unknown."""
+def pruned(pedigree: Pedigree, kept: Flags) -> Pedigree:
+    """The kept genotypes. A parent that is not kept becomes unknown."""
     number = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
-    return number[sire[kept]], number[dam[kept]]
+    named = kept[pedigree.genotype]
+    counts = {"animals": int(named.sum()), "animals_pruned": int((~named).sum())}
+    return replace(
+        pedigree,
+        ids=pedigree.ids.filter(named),
+        genotype=number[pedigree.genotype[named]],
+        parents=number[pedigree.parents[kept]],
+        row=pedigree.row[kept],
+        coded=None if pedigree.coded is None else pedigree.coded[kept],
+        counts=pedigree.counts | counts,
+    )
 
 
-def relationships(sire: Longs, dam: Longs, inbreeding: Floats, animals: Longs) -> Floats2:
+def relationships(inheritance: Inheritance, animals: Longs) -> Floats2:
     """The animals' rows and columns of A, by two triangular solves with the root of A⁻¹."""
-    kept = with_ancestors(sire, dam, animals, None)
-    sire, dam = subset(sire, dam, kept)
-    places = np.searchsorted(np.flatnonzero(kept), animals)
-    root = inverse_root(sire, dam, mendelian_variances(sire, dam, inbreeding[kept]))
+    root, _ = inheritance.root()
+    root = root[:, -root.shape[0] :]  # Fixed groups add nothing to a relationship.
+    groups = root.shape[0] - len(inheritance.parents)
+    ancestors = with_ancestors(inheritance.parents, animals, None)
+    kept = np.flatnonzero(np.pad(ancestors, (groups, 0), constant_values=True))
+    root, places = root[kept][:, kept], np.searchsorted(kept, groups + animals)
     root.sum_duplicates()
     matrix = np.empty((len(animals), len(animals)))
     for start in range(0, len(animals), BLOCK):
         block = places[start : start + BLOCK]
-        units = np.zeros((len(sire), len(block)))
+        units = np.zeros((len(kept), len(block)))
         units[block, np.arange(len(block))] = 1
         half = spsolve_triangular(root.T, units, lower=False)
         matrix[:, start : start + BLOCK] = spsolve_triangular(root, half)[places]
@@ -91,20 +106,23 @@ def relationships(sire: Longs, dam: Longs, inbreeding: Floats, animals: Longs) -
 
 
 @kernel
-def _depths(sire: Longs, dam: Longs) -> tuple[Longs, Longs, Floats]:
+def _depths(parents: Longs2, grandsires: bool) -> tuple[Longs, Longs, Floats]:
     # The last entry serves the unknown parent, and makes a founder's depths 0.
-    longest, complete = np.full(len(sire) + 1, -1), np.full(len(sire) + 1, -1)
-    equivalent = np.full(len(sire) + 1, -1.0)
-    for animal in range(len(sire)):
-        father, mother = sire[animal], dam[animal]
-        longest[animal] = 1 + max(longest[father], longest[mother])
-        complete[animal] = 1 + min(complete[father], complete[mother])
-        equivalent[animal] = 1 + (equivalent[father] + equivalent[mother]) / 2
+    longest, complete = np.full(len(parents) + 1, -1), np.full(len(parents) + 1, -1)
+    equivalent = np.full(len(parents) + 1, -1.0)
+    for animal in range(len(parents)):
+        sire, dam = parents[animal, 0], parents[animal, 1]
+        maternal = longest[dam], complete[dam], equivalent[dam]
+        if grandsires and dam >= 0:
+            maternal = 1 + longest[dam], 0, (1 + equivalent[dam]) / 2
+        longest[animal] = 1 + max(longest[sire], maternal[0])
+        complete[animal] = 1 + min(complete[sire], maternal[1])
+        equivalent[animal] = 1 + (equivalent[sire] + maternal[2]) / 2
     return longest[:-1], complete[:-1], equivalent[:-1]
 
 
 @kernel
-def _spread_to_parents(sire: Longs, dam: Longs, distance: Longs) -> None:
-    for animal in range(len(sire) - 1, -1, -1):
-        for parent in (sire[animal], dam[animal]):
+def _spread_to_parents(parents: Longs2, distance: Longs) -> None:
+    for animal in range(len(parents) - 1, -1, -1):
+        for parent in parents[animal]:
             distance[parent] = min(distance[parent], distance[animal] + 1)

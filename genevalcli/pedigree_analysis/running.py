@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,8 @@ from genevalcli.io.delimited import DelimitedText
 from genevalcli.io.output import RECORD, check_folder, results_folder, write_record, write_tables
 from genevalcli.io.table import to_flags
 from genevalcli.pedigree import structure
-from genevalcli.pedigree.ancestry import inbreeding
-from genevalcli.pedigree.building import Pedigree, build_pedigree
-from genevalcli.pedigree.reading import read_pedigree, role_of
+from genevalcli.pedigree.building import Pedigree, load_pedigree
+from genevalcli.pedigree.reading import role_of
 from genevalcli.pedigree_analysis import tables
 from genevalcli.pedigree_analysis.summary import summarise
 from genevalcli.version import VERSION
@@ -64,14 +63,16 @@ def analyse(source: PedigreeSource, request: Request, folder: Path) -> str:
     check_folder(folder, ["pedigree", "inbreeding_trend", *(name for name in asked if asked[name])])
     _refuse_to_replace(folder, [Path(source.file), request.prune, request.relationships])
 
-    table = read_pedigree(source, Path())
-    pedigree, _ = build_pedigree(table, source, [])
+    pedigree, _ = load_pedigree(source, Path())
+    table = pedigree.source.table
     if request.prune:
-        pedigree = _pruned(pedigree, _listed(request.prune, pedigree), request.generations)
-    depths = structure.depths(pedigree.sire, pedigree.dam)
+        listed = pedigree.genotype[_listed(request.prune, pedigree)]
+        kept = structure.with_ancestors(pedigree.parents, listed, request.generations)
+        pedigree = structure.pruned(pedigree, kept)
+    analysis = tables.Analysis.of(pedigree, source)
     written = {
-        "pedigree": tables.animal_table(pedigree, depths),
-        "inbreeding_trend": tables.trend_table(pedigree, depths),
+        "pedigree": tables.animal_table(analysis),
+        "inbreeding_trend": tables.trend_table(analysis),
     }
     if request.relationships:
         animals = _listed(request.relationships, pedigree)
@@ -80,14 +81,14 @@ def analyse(source: PedigreeSource, request: Request, folder: Path) -> str:
                 f"{request.relationships} lists {len(animals):,} animals, and the limit is "
                 f"{MAX_RELATED:,}. List fewer, or use --inverse, which is sparse."
             )
-        written["relationships"] = tables.relationship_table(pedigree, animals)
+        written["relationships"] = tables.relationship_table(analysis, animals)
     if request.inverse:
-        written["a_inverse"] = tables.inverse_table(pedigree)
+        written["a_inverse"] = tables.inverse_table(analysis)
 
     record: dict[str, Any] = {
         "command": "pedigree",
         "counts": pedigree.counts,
-        "pedigree": tables.figures(pedigree, depths),
+        "pedigree": tables.figures(analysis),
         "settings": source.model_dump(mode="json"),
         "checksums": {table.name: f"sha256:{table.checksum}"},
         "versions": {"geneval": VERSION},
@@ -138,19 +139,3 @@ def _listed(path: Path, pedigree: Pedigree) -> Longs:
     if places.null_count == len(places):
         raise InputError(f"{path} lists no animal.")
     return places.drop_null().unique().to_numpy().astype(np.int64)
-
-
-def _pruned(pedigree: Pedigree, animals: Longs, generations: int | None) -> Pedigree:
-    kept = structure.with_ancestors(pedigree.sire, pedigree.dam, animals, generations)
-    sire, dam = structure.subset(pedigree.sire, pedigree.dam, kept)
-    coefficients = inbreeding(sire, dam)
-    counts = pedigree.counts | {
-        "animals": len(sire),
-        "animals_pruned": len(kept) - len(sire),
-        "inbred_animals": int(np.count_nonzero(coefficients)),
-    }
-    born = None if pedigree.born is None else pedigree.born[kept]
-    ids = pedigree.ids.filter(kept)
-    return replace(
-        pedigree, ids=ids, sire=sire, dam=dam, inbreeding=coefficients, born=born, counts=counts
-    )

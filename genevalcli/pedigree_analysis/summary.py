@@ -22,7 +22,7 @@ def summarise(record: dict[str, Any], folder: Path) -> str:
             lines.append(f"{counted(counts[key], noun)} {action}.")
     lines += [
         f"Inbreeding: mean {found['mean_inbreeding']:.4f}, highest {found['max_inbreeding']:.4f}; "
-        f"{counted(counts['inbred_animals'], 'animal')} inbred.",
+        f"{counted(found['inbred_animals'], 'animal')} inbred.",
         f"For the {counted(found['reference_animals'], 'animal')} {found['reference_population']}: "
         f"{found['equivalent_generations']:.2f} equivalent generations; {_rate(found, '')}.",
     ]

@@ -12,7 +12,7 @@ from genevalcli.errors import InputError, counted
 from genevalcli.io.lookalikes import NO_VALUE, matching
 from genevalcli.io.table import Table, match_name
 from genevalcli.model.screening import sentinels
-from genevalcli.pedigree.reading import role_of
+from genevalcli.pedigree.reading import ROW_NUMBERS, role_of
 
 _CLASS_WORDS = {
     "herd", "flock", "farm", "hys", "hy", "htd", "cg", "group", "year", "byear", "season", "month",
@@ -73,7 +73,7 @@ def _place(table: Table, name: str, guess: Guess, is_trait: bool) -> None:
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     if is_trait:
         guess.measures.append(name)
-    elif role_of(name) or name in ("X", "Unnamed: 0") or levels < 2:
+    elif role_of(name) or name in ROW_NUMBERS or levels < 2:
         guess.unused[name] = "never varies" if levels < 2 else "holds IDs"
     elif words & _COVARIATE_WORDS and values is not None and (len(words) < 2 or not measured):
         guess.covariates.append(name)

@@ -15,7 +15,7 @@ from genevalcli.config.schema import UNKNOWN_PARENTS, PedigreeSource
 from genevalcli.errors import InputError
 from genevalcli.io.lookalikes import matching
 from genevalcli.io.table import Table
-from genevalcli.model.building import read_inputs
+from genevalcli.model.records import read_records
 from genevalcli.pedigree.births import birth_column
 from genevalcli.pedigree.identities import UNKNOWN
 from genevalcli.pedigree.reading import read_pedigree, role_of
@@ -39,8 +39,8 @@ def write_config(
     lines = ["# A first guess from the names and values of the columns. Check it before use."]
     ids = None
     if parents:
-        table = read_pedigree(PedigreeSource(file=parents.path, sheet=parents.sheet), Path())
-        named = [table.text(role, UNKNOWN_PARENTS) for role in ("animal", "sire", "dam")]
+        read = read_pedigree(PedigreeSource(file=parents.path, sheet=parents.sheet), Path())
+        named = [read.ids(column, UNKNOWN_PARENTS) for column in read.roles.values()]
         ids = pa.concat_arrays(named).unique().drop_null()
         lines += ["pedigree:", *_file_lines(parents, path), *_pedigree_lines(parents, ids)]
     guess = guess_columns(records.table, ids, traits)
@@ -62,7 +62,7 @@ def remaining_fault(path: Path) -> str | None:
     try:
         loaded = load_config(path)
         with loaded.with_lines():
-            read_inputs(loaded.config, loaded.folder)
+            read_records(loaded.config, loaded.folder)
     except InputError as error:
         return str(error)
     return None
