@@ -212,6 +212,13 @@ def test_a_pedigree_without_a_header_keeps_its_first_rows(tmp_path, clean_flock,
     assert results.run["counts"]["parents_without_a_row"] == 0
 
 
+def test_groups_follow_the_year_of_a_date(tmp_path):
+    pedigree = changed(PEDIGREE, "dam", {-1: "0", -2: "0"})
+    groups = "pedigree.groups={by: year, random: true}"
+    by_date = evaluate(tmp_path, groups, pedigree=born_as("24/03/{}")(pedigree))
+    assert_same(by_date, evaluate(tmp_path, groups, pedigree=pedigree))
+
+
 def test_a_sheet_of_notes_is_passed_over(tmp_path, clean_flock):
     with pd.ExcelWriter(file := io.BytesIO()) as writer:
         pd.DataFrame({"Read me": ["Weights are in kg"]}).to_excel(writer, sheet_name="Notes")

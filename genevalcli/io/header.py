@@ -45,15 +45,14 @@ def _first_below_titles(rows: list[list[str]]) -> int:
     filled = [line for line, row in enumerate(rows) if any(row)]
     widths = sorted(len(trimmed(rows[line])) for line in filled)
     usual = widths[len(widths) // 2]
+    tabular = sum(len(rows[line]) > 1 for line in filled) > len(filled) / 2
     shapes = Counter(shape(cell) for row in rows for cell in row if cell)
 
     def is_title(row: list[str]) -> bool:
         # A founder with empty parents fills one cell too, but its ID looks like the others.
         if row[0] and shapes[shape(row[0])] > 1:
             return False
-        return (
-            row[0].startswith("# ") or len(row) < usual - 1 or sum(map(bool, row)) < min(usual, 2)
-        )
+        return row[0].startswith("# ") or len(row) < usual - 1 or sum(map(bool, row)) < 1 + tabular
 
     return next((line for line in filled if not is_title(rows[line])), filled[0])
 

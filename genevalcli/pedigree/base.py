@@ -65,8 +65,13 @@ def base_of(pedigree: Pedigree, source: PedigreeSource) -> Base | None:
     return Base("metafounders", labels, of_parent, gamma)
 
 
-def birth_years(pedigree: Pedigree, column: str) -> Floats:
+def birth_dates(pedigree: Pedigree, column: str) -> Floats:
+    """As decimal years."""
     return np.append(pedigree.source.table.years(column), np.nan)[pedigree.row]
+
+
+def birth_years(pedigree: Pedigree, column: str) -> Floats:
+    return np.floor(birth_dates(pedigree, column))
 
 
 def late_unknown_parents(pedigree: Pedigree, source: PedigreeSource) -> list[str]:
@@ -98,9 +103,11 @@ def _groups_by_value(
     numbers = {}
     for column in columns if groups.breaks else set(columns) & {source.born}:
         try:
-            table = pedigree.source.table
-            values = np.append(table.numbers(column), np.nan)[pedigree.row]
-            numbers[column] = birth_years(pedigree, column) if column == source.born else values
+            numbers[column] = (
+                birth_years(pedigree, column)
+                if column == source.born
+                else np.append(pedigree.source.table.numbers(column), np.nan)[pedigree.row]
+            )
         except InputError:
             if len(columns) == 1 or column == source.born:
                 raise
