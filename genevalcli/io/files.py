@@ -66,4 +66,5 @@ def decode(content: bytes, name: str) -> bytes:
     matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=10.0)
     if not matches:
         raise InputError(f"{name} is not text in a known encoding. Save it as UTF-8.")
-    return str(min(matches, key=lambda match: ENCODINGS.index(match.encoding))).encode()
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding))
+    return content if match.encoding == "utf_8" and not match.bom else str(match).encode()

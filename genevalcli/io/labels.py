@@ -67,4 +67,5 @@ def label_starts(labels: pa.Array) -> np.ndarray:
 def may_hold(labels: pa.Array, characters: bytes) -> bool:
     """A quick look at the raw bytes, which spares most columns a regular expression."""
     content = raw_bytes(labels)
-    return any((content == character).any() for character in characters)
+    least = content.min(initial=255)
+    return any(character >= least and (content == character).any() for character in characters)
