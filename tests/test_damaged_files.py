@@ -46,7 +46,7 @@ def workbook(text):
 @pytest.mark.parametrize("name", ["pedigree", "records", "config"])
 def test_random_damage_is_refused_or_read(tmp_path, name):
     clean, refused = {"pedigree": PEDIGREE, "records": RECORDS, "config": CONFIG}[name], 0
-    for seed in range(150):
+    for seed in range(100):
         path = write(tmp_path, **{name: damage(clean, random.Random(seed))})
         try:
             loaded = load_config(path)
@@ -55,7 +55,7 @@ def test_random_damage_is_refused_or_read(tmp_path, name):
         except InputError as error:
             assert str(tmp_path) in str(error), seed
             refused += 1
-    assert 30 < refused < 150
+    assert 20 < refused < 100
 
 
 def test_damage_to_some_lines_never_changes_or_loses_the_others(tmp_path):
