@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from genevalcli.cli.compare import compare
 from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.process import UNCONVERGED, command_process
 from genevalcli.errors import InputError
@@ -157,3 +158,6 @@ def schema() -> None:
         from genevalcli.config.json_schema import json_schema
 
         click.echo(json.dumps(json_schema(), indent=2))
+
+
+main.add_command(compare)
