@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 PEERS ?= build/peers
 CONDA ?= micromamba
 
+# The tests' own matrices are small, and idle BLAS threads would only get in the way.
+test verify: export OPENBLAS_NUM_THREADS := 1
+
 .PHONY: demo test lint verify bench peers samples clean
 
 demo: $(VENV)/installed
 	$(BIN)/geneval run configs/reml.yaml
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -31,6 +34,9 @@ peers:
 
 samples: $(VENV)/installed
 	$(BIN)/geneval simulate --output sample_data --force
+	for scenario in beef dairy pigs trees; do \
+		$(BIN)/geneval simulate --scenario $$scenario --animals 2000 --output sample_data/$$scenario --force; \
+	done
 
 clean:
 	rm -rf $(VENV) build dist results

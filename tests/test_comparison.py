@@ -4,6 +4,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from populations import Study
 from scipy import stats
 
@@ -73,10 +74,9 @@ def test_other_models_get_criteria_only_whatever_the_order_of_rows_and_terms(fit
     done = geneval("compare", fit(ONE_TRAIT), second, first, "--csv")
     table = pd.read_csv(io.StringIO(done.stdout))
     assert list(table.against.fillna("")) == ["", str(first), str(first)]
-    assert list(table.aic) == pytest.approx(-2 * table.log_likelihood + [4, 6, 6])
-    assert list(table.bic) == pytest.approx(
-        -2 * table.log_likelihood + table.parameters * np.log(160 - 7)
-    )
+    assert list(table.parameters) == [2, 3, 3]
+    assert_allclose(table.aic, -2 * table.log_likelihood + 2 * table.parameters)
+    assert_allclose(table.bic, -2 * table.log_likelihood + table.parameters * np.log(160 - 7))
     assert geneval("compare", first, second).stdout.split()[:2] == ["fit", "log_likelihood"]
 
 

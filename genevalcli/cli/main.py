@@ -10,6 +10,7 @@ import click
 from genevalcli.cli.compare import compare
 from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.process import UNCONVERGED, command_process
+from genevalcli.cli.simulate import simulate
 from genevalcli.errors import InputError
 from genevalcli.version import VERSION
 
@@ -62,26 +63,6 @@ def run(
         reasons = " ".join(results.run["warnings"])
         click.echo(f"Not converged. {reasons} This run's files are in {results.folder}.", err=True)
         sys.exit(UNCONVERGED)
-
-
-@main.command()
-@click.option("--animals", type=click.IntRange(100, 100_000_000), default=3000, show_default=True)
-@click.option("--years", type=click.IntRange(2, 1000), default=10, show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
-@click.option(
-    "--output", "-o", type=FILE, default="simulated", show_default=True,
-    metavar="DIR",
-)  # fmt: skip
-@click.option("--force", is_flag=True, help="Overwrite files that are already there.")
-@quiet_option
-def simulate(animals: int, years: int, seed: int, output: Path, force: bool, quiet: bool) -> None:
-    """Make a selected population with known breeding values, and a config for it."""
-    with command_process(quiet):
-        from genevalcli.simulation.files import write_population
-
-        config = write_population(output, animals=animals, years=years, seed=seed, force=force)
-        if not quiet:
-            click.echo(f"Wrote {animals:,} animals to {output}. Next: geneval run {config}")
 
 
 @main.command()
@@ -161,3 +142,4 @@ def schema() -> None:
 
 
 main.add_command(compare)
+main.add_command(simulate)

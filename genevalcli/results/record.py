@@ -124,7 +124,7 @@ def _boundary_warnings(components: pa.Table) -> list[str]:
             warnings.append(f"The {effect} variance of {', '.join(zero)} is at its bound of 0.")
         if tied:
             cause = (
-                "are correlated by ±1" if len(tied) == 2 else "have a singular covariance matrix"
+                "are correlated by ±1" if len(tied) == 2 else "span fewer dimensions than allowed"
             )
             warnings.append(f"The {effect} effects on {', '.join(tied)} {cause}, which is a bound.")
     return warnings

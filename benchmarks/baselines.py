@@ -1,0 +1,68 @@
+"""geneval beside the baselines and peers."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from harness import REPEATS, ROOT, Bench, Row, timed
+
+
+def first_run(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as empty:
+        seconds, _ = bench.geneval(ROOT / "sample_data/config.yaml", NUMBA_CACHE_DIR=empty)
+    yield (
+        "The very first run, which compiles",
+        f"{seconds:.0f} s",
+        "",
+        "",
+        "under 60 s",
+        seconds < 60,
+    )
+
+
+def start_up(bench: Bench) -> Iterator[Row]:
+    imports = (sys.executable, "-c", "import numpy, scipy.sparse, pandas, numba")
+    config = ROOT / "sample_data/config.yaml"
+    pairs = [(bench.geneval(config)[0], timed(*imports)[0]) for _ in range(5 * REPEATS)]
+    ours, theirs = map(min, zip(*pairs, strict=True))
+    yield (
+        "REML on `sample_data`", f"{ours:.2f} s", f"{theirs:.2f} s (imports)",
+        f"{ours / theirs:.2f} times as long", "at most 2", ours <= 2 * theirs,
+    )  # fmt: skip
+
+
+def reml(bench: Bench) -> Iterator[Row]:
+    for traits, bar in ((1, 1.0), (3, 1.5)):
+        config = bench.config(100_000, traits, "reml")
+        ours, theirs, memory = bench.beside_baseline(config, "reml", 100_000, traits)
+        yield (
+            f"REML with exact reliabilities, 100,000 animals, {traits} trait{'s' * (traits > 1)}",
+            f"{ours:.1f} s, {memory:.2f} GB", f"{theirs:.1f} s (modelled)",
+            f"{theirs / ours:.2f} times faster", f"at least {bar:g}", theirs / ours >= bar,
+        )  # fmt: skip
+
+
+def blup(bench: Bench) -> Iterator[Row]:
+    config = bench.config(1_000_000, 1, "blup", blup={"reliability": "none"})
+    ours, theirs, memory = bench.beside_baseline(config, "blup", 1_000_000, 1)
+    yield (
+        "BLUP without reliabilities, 1,000,000 animals", f"{ours:.1f} s, {memory:.2f} GB",
+        f"{theirs:.1f} s", f"{ours / theirs:.2f} times as long", "at most 1.5, under 1.5 GB",
+        ours <= 1.5 * theirs and memory < 1.5,
+    )  # fmt: skip
+
+
+def gibbs(bench: Bench) -> Iterator[Row]:
+    settings = {"sampler": "single-site", "chains": 1, "iterations": 50_000}
+    config = bench.config(10_000, 1, "gibbs", gibbs=settings)
+    peer = (bench.peer("Rscript"), bench.scripts / "mcmcglmm.R", config.parent, "gaussian", 3000)
+    ours = theirs = 0.0
+    for _ in range(REPEATS):
+        theirs = max(theirs, json.loads(timed(*peer)[1])["iterations_per_second"])
+        ours = max(ours, 50_000 / bench.geneval(config)[0])
+    yield (
+        "Single-site Gibbs, 10,000 animals, one chain of 50,000", f"{ours:,.0f} a second",
+        f"{theirs:.0f} a second (MCMCglmm)", f"{ours / theirs:.0f} times faster", "at least 40",
+        ours >= 40 * theirs,
+    )  # fmt: skip

@@ -1,0 +1,101 @@
+"""Populations, configs and timed commands for the benchmarks."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+TRUE_GENETIC = [[30, 10, -2], [10, 20, 1], [-2, 1, 4]]
+TRUE_RESIDUAL = [[70, 12, 3], [12, 60, 2], [3, 2, 16]]
+REPEATS = int(os.environ.get("REPEATS", 3))
+
+Row = tuple[str | bool, ...]
+
+
+class Bench:
+    def __init__(self, shared: Path, peers: Path, work: Path, seed: int) -> None:
+        self.scripts, self.peers, self.work, self.seed = shared / "bench", peers / "bin", work, seed
+
+    def population(self, animals: int) -> Path:
+        folder = self.work / f"{animals}-{self.seed}"
+        if not (folder / "truth.csv").exists():
+            timed(
+                sys.executable, self.scripts / "simulate.py", animals, folder, "--seed", self.seed
+            )
+        return folder
+
+    def config(self, animals: int, traits: int, method: str, **more: Any) -> Path:
+        model: dict[str, Any] = {
+            "traits": ["y1", "y2", "y3"][:traits],
+            "fixed": ["hys", "sex"],
+            "covariates": ["age"],
+            "random": {"animal": {"relationship": "pedigree"}},
+        }
+        if method == "blup":
+            model["random"]["animal"]["variance"] = [row[:traits] for row in TRUE_GENETIC[:traits]]
+            model["residual"] = {"variance": [row[:traits] for row in TRUE_RESIDUAL[:traits]]}
+        settings = {"pedigree": "pedigree.csv", "data": "records.csv", "model": model}
+        path = self.population(animals) / "config.yaml"
+        path.write_text(yaml.safe_dump(settings | {"method": method, "report": False} | more))
+        return path
+
+    def geneval(
+        self, config: Path, *changes: str, **environment: str
+    ) -> tuple[float, dict[str, Any]]:
+        """The wall time of one whole command, and its record, which is empty if it was refused."""
+        output = self.work / "results"
+        settings = [word for change in changes for word in ("--set", change)]
+        command = (sys.executable, "-m", "genevalcli", "run", config, "--quiet", "--output", output)
+        try:
+            seconds, _ = timed(*command, *settings, **environment)
+        except subprocess.CalledProcessError as failure:
+            if failure.returncode != 2:
+                raise
+            return float("nan"), {}
+        return seconds, json.loads((output / "run.json").read_text())
+
+    def baseline(self, job: str, animals: int, traits: int, threads: int) -> float:
+        arguments = (
+            self.scripts / "baseline.py",
+            job,
+            self.population(animals),
+            "--traits",
+            traits,
+        )
+        _, printed = timed(self.peer("python"), *arguments, OPENBLAS_NUM_THREADS=str(threads))
+        return float(json.loads(printed)["seconds"])
+
+    def peer(self, program: str) -> Path:
+        if not (self.peers / program).exists():
+            raise FileNotFoundError(f"{self.peers / program} is absent; see `make peers`")
+        return self.peers / program
+
+    def beside_baseline(
+        self, config: Path, job: str, animals: int, traits: int
+    ) -> tuple[float, float, float]:
+        """The best times of geneval and the baseline, run in turn, and geneval's memory in GB."""
+        ours, theirs, memory = [], [], 0.0
+        for _ in range(REPEATS):
+            theirs += [self.baseline(job, animals, traits, threads) for threads in (1, 2)]
+            seconds, record = self.geneval(config)
+            ours.append(seconds)
+            memory = record["peak_memory_bytes"] / 1e9
+        return min(ours), min(theirs), memory
+
+
+def timed(*command: object, **environment: str) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run(
+        list(map(str, command)),
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return time.perf_counter() - start, done.stdout

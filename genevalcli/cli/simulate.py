@@ -1,0 +1,35 @@
+"""The `geneval simulate` command."""
+
+from pathlib import Path
+
+import click
+
+from genevalcli.cli.process import command_process
+
+
+@click.command()
+@click.option(
+    "--scenario", type=click.Choice(["flock", "beef", "dairy", "pigs", "trees"]), default="flock",
+    show_default=True,
+)  # fmt: skip
+@click.option("--animals", type=click.IntRange(100, 100_000_000), default=3000, show_default=True)
+@click.option("--years", type=click.IntRange(2, 1000), default=10, show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
+@click.option(
+    "--output", "-o", type=click.Path(path_type=Path), default="simulated", show_default=True,
+    metavar="DIR",
+)  # fmt: skip
+@click.option("--force", is_flag=True, help="Overwrite files that are already there.")
+@click.option("--quiet", "-q", is_flag=True, help="Print nothing unless it fails.")
+def simulate(
+    scenario: str, animals: int, years: int, seed: int, output: Path, force: bool, quiet: bool
+) -> None:
+    """Make a selected population with known breeding values, and a config for it."""
+    with command_process(quiet):
+        from genevalcli.simulation.files import write_population
+
+        config = write_population(
+            output, scenario=scenario, animals=animals, years=years, seed=seed, force=force
+        )
+        if not quiet:
+            click.echo(f"Wrote {animals:,} animals to {output}. Next: geneval run {config}")
