@@ -76,7 +76,10 @@ def test_other_models_get_criteria_only_whatever_the_order_of_rows_and_terms(fit
     assert list(table.against.fillna("")) == ["", str(first), str(first)]
     assert list(table.parameters) == [2, 3, 3]
     assert_allclose(table.aic, -2 * table.log_likelihood + 2 * table.parameters)
-    assert_allclose(table.bic, -2 * table.log_likelihood + table.parameters * np.log(160 - 7))
+    assert_allclose(
+        table.bic,
+        -2 * table.log_likelihood + table.parameters * np.log(STUDY.records.y1.count() - 7),
+    )
     assert geneval("compare", first, second).stdout.split()[:2] == ["fit", "log_likelihood"]
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from populations import Study, matrices_of, parameter
+from scipy.linalg import eigh
 
 import genevalcli
 from genevalcli import ConvergenceWarning, InputError
@@ -136,6 +137,28 @@ def test_inseparable_variances_are_refused_by_name(effect, names):
     config["model"]["random"]["extra"] = effect
     with pytest.raises(InputError, match=names):
         genevalcli.run(config)
+
+
+def test_ten_traits_finish_on_the_boundary():
+    generator = np.random.default_rng(1)
+    family = np.repeat(np.arange(8), 12)  # Too few families for a matrix of full rank.
+    values = generator.normal(size=(8, 2))[family] @ generator.normal(
+        size=(2, 10)
+    ) + generator.normal(size=(96, 10))
+    data = pd.DataFrame(values).add_prefix("y")
+    model = {"traits": list(data), "random": {"family": {}}}
+    results = genevalcli.run({"data": data.assign(family=family), "model": model, "method": "reml"})
+
+    # Balanced data have a closed form, in the basis that makes both mean squares diagonal.
+    means = values.reshape(8, 12, 10).mean(axis=1)
+    within = (values - means[family]).T @ (values - means[family]) / 88
+    ratios, basis = eigh(12 * np.cov(means.T), within)
+    back = np.linalg.inv(basis)
+    assert results.converged
+    assert "boundary" in set(results.variance_components.status)
+    assert_allclose(
+        matrices_of(results)[0], back.T * np.maximum(ratios - 1, 0) / 12 @ back, atol=1e-5
+    )
 
 
 def test_a_constant_trait_is_refused():

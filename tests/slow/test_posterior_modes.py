@@ -40,24 +40,47 @@ def test_one_variance_with_inverse_gamma_priors(subjects, shape, rate, mean, var
     assert np.var(estimates, ddof=1) == pytest.approx(variance, rel=3.5 * np.sqrt(2 / REPLICATES))
 
 
-@pytest.mark.parametrize("df", [5, 10])
-@pytest.mark.parametrize("squares", [np.eye(3) + 1, 2 * np.eye(3)], ids=["true", "diagonal"])
-def test_a_covariance_matrix_with_inverse_wishart_priors(squares, df):
-    """Each of 50 subjects has three correlated records. With a mean for each of the three, the mode
-    is (Ψ + S) / (49 + df + 4), where S holds the centred sums of squares."""
-    generator, truth, traits = np.random.default_rng(df), np.eye(3) + 1, ["y1", "y2", "y3"]
-    estimates = []
+@pytest.mark.parametrize("likelihood", ["restricted", "full"])
+@pytest.mark.parametrize(
+    ("squares", "df", "at_fitted_effects"),
+    [
+        (np.eye(3) + 1, 5, [1.964, 0.974, 0.984, 1.974]),
+        (np.eye(3) + 1, 10, [1.789, 0.887, 0.896, 1.798]),
+        (2 * np.eye(3), 5, [1.964, 0.954, 0.964, 1.974]),
+        (2 * np.eye(3), 10, [1.789, 0.869, 0.878, 1.798]),
+    ],
+)
+def test_a_covariance_matrix_with_inverse_wishart_priors(
+    squares, df, at_fitted_effects, likelihood
+):
+    """Fifty subjects share one line, about which each has three correlated records.
+
+    The exact values are for the posterior mean, whose divisor is 50 + df - 4 where the mode's is
+    50 + df + 4. The full likelihood fits the line, and the restricted one integrates it out.
+    """
+    generator, truth = np.random.default_rng(df), np.eye(3) + 1
+    subject = {
+        "curve": {"column": "x", "spline": [1, 2, 3]},
+        "prior": {"scale": squares / df, "df": df},
+    }
+    model = {"traits": "y", "covariates": "x", "random": {"subject": subject}}
+    model["residual"] = {"variance": 0, "estimate": False}
+    data = pd.DataFrame({"subject": np.repeat(np.arange(50), 3), "x": np.tile([1, 2, 3], 50)})
+    entries, divisor, estimates = ([0, 0, 0, 1], [0, 1, 2, 1]), 50 + df - 4, []
     for _ in range(REPLICATES):
-        y = generator.multivariate_normal([7, 9, 11], truth, 50)
-        estimates.append(
-            mode(pd.DataFrame(y, columns=traits), traits, [], {"scale": squares / df, "df": df})
-        )
-        np.testing.assert_allclose(
-            estimates[-1], (squares + 49 * np.cov(y.T)) / (53 + df), atol=1e-5
-        )
-    variances = 49 * (truth**2 + 4) / (53 + df) ** 2
-    gaps = np.mean(estimates, axis=0) - (squares + 49 * truth) / (53 + df)
-    assert (np.abs(gaps) < 3.5 * np.sqrt(variances / REPLICATES)).all()
-    np.testing.assert_allclose(
-        np.var(estimates, axis=0, ddof=1), variances, rtol=4 * np.sqrt(2 / REPLICATES)
+        y = generator.multivariate_normal([7, 9, 11], truth, 50).ravel()
+        settings = {"method": "reml", "reml": {"likelihood": likelihood}}
+        results = genevalcli.run({"data": data.assign(y=y), "model": model} | settings)
+        assert results.converged
+        estimates.append(matrices_of(results)[0][entries] * (divisor + 8) / divisor)
+
+    expected = (
+        at_fitted_effects if likelihood == "full" else (squares + 50 * truth)[entries] / divisor
+    )
+    variances = np.array([392, 245, 245, 392]) / divisor**2
+    assert (
+        np.abs(np.mean(estimates, axis=0) - expected) < 3 * np.sqrt(variances / REPLICATES)
+    ).all()
+    assert np.var(estimates, axis=0, ddof=1) == pytest.approx(
+        variances, rel=4 * np.sqrt(2 / REPLICATES)
     )
