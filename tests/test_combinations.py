@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from populations import matrices_of
 from scenarios import PEDIGREES, Scenario
+from scipy import stats
 
 import genevalcli
 
@@ -61,3 +62,23 @@ def test_gibbs_at_held_variances(seed):
     values, errors, _ = scenario.breeding_values(scenario.truth)
     assert np.abs((scenario.reported(results, "ebv") - values) / np.sqrt(errors)).max() < 0.2
     assert_allclose(scenario.reported(results, "se"), np.sqrt(errors), rtol=0.1)
+
+
+@pytest.mark.parametrize("pedigree", ["fixed groups", "metafounders", "singular matrix"])
+def test_gibbs_variances_match_importance_sampling(pedigree):
+    absent = dict.fromkeys(
+        ["two traits", "curve", "site", "mates", "dominance", "fixed curve"], False
+    )
+    scenario = Scenario(1, pedigree, size=30, maternal=True, classes=True, weights=True, **absent)
+    config = scenario.config("gibbs", gibbs={"iterations": 100_000, "chains": 2})
+    config["model"]["random"]["animal"]["prior"] = {"scale": np.eye(2), "df": 12}
+    config["model"]["residual"]["prior"] = {"scale": 2, "df": 10}
+    rows = genevalcli.run(config).variance_components
+
+    generator, dense = np.random.default_rng(1), scenario.dense()
+    genetic = stats.invwishart(12, 12 * np.eye(2)).rvs(10_000, generator)
+    residual = 20 / generator.chisquare(10, (2, 10_000))
+    logs = np.array([dense.log_likelihood(draw) for draw in zip(genetic, *residual, strict=True)])
+    draws = np.column_stack([genetic[:, [0, 0, 1], [0, 1, 1]], *residual])
+    expected = np.average(draws, axis=0, weights=np.exp(logs - logs.max()))
+    assert (np.abs(rows.estimate - expected) < 0.06 * rows.se).all()
