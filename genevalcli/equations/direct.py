@@ -22,7 +22,8 @@ from genevalcli.compiled import (
 )
 from genevalcli.equations.design import Columns, Design
 from genevalcli.equations.system import System
-from genevalcli.linalg.cholesky import PIN, Factor
+from genevalcli.linalg.cholesky import Factor
+from genevalcli.linalg.panels import PIN
 from genevalcli.linalg.symbolic import Analysis, analyse
 from genevalcli.model.form import Model
 

@@ -17,7 +17,8 @@ from genevalcli.engines.reml.penalties import Addition
 from genevalcli.engines.reml.search import Search
 from genevalcli.errors import listing
 from genevalcli.progress import progress
-from genevalcli.results.parameters import GENETIC_MULTIPLE, Definitions
+from genevalcli.results.formulas import GENETIC_MULTIPLE
+from genevalcli.results.parameters import Definitions
 from genevalcli.results.variance_tables import standard_errors
 
 CUT_OFF = 1.959963984540054  # the root of the 95% point of chi-square with one degree of freedom

@@ -4,7 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Flags
-from genevalcli.linalg.cholesky import PIN, Factor
+from genevalcli.linalg.cholesky import Factor
+from genevalcli.linalg.panels import PIN
 from genevalcli.linalg.symbolic import analyse
 
 # A column is dependent if the earlier ones leave less than this share of its sum of squares.

@@ -11,7 +11,7 @@ from genevalcli.config.schema import Config
 from genevalcli.engines.fit import Fit
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
-from genevalcli.results.parameters import heritability_formulas
+from genevalcli.results.formulas import heritability_formulas
 from genevalcli.results.signature import fit_signature
 from genevalcli.version import VERSION
 

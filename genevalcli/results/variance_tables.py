@@ -8,7 +8,8 @@ import pyarrow as pa
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.gibbs.diagnostics import summarise
-from genevalcli.results.parameters import VARIANCE, Definitions, Quantity
+from genevalcli.results.formulas import VARIANCE, Quantity
+from genevalcli.results.parameters import Definitions
 
 # The step of a central difference, in standard errors.
 STEP = 1e-4

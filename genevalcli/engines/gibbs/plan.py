@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from genevalcli.compiled import Flags2, Floats, Indices, Indices2, Longs
 from genevalcli.equations.design import Design
-from genevalcli.linalg.cholesky import PIN
+from genevalcli.linalg.panels import PIN
 from genevalcli.model.form import FixedTerm, Model, RandomTerm, Term
 
 

@@ -1,0 +1,255 @@
+"""Variance components and the genetic parameters that are functions of them.
+
+Every definition takes matrices with any leading axes, so one serves point estimates, posterior
+draws and the derivatives behind standard errors.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations, combinations_with_replacement, product
+
+import numpy as np
+
+from genevalcli.model.building import Description
+from genevalcli.model.form import Model
+from genevalcli.model.random import Part, RandomEffectOf
+from genevalcli.results.timeline import Timeline
+
+VARIANCE = "variance"
+PHENOTYPIC = "phenotypic"
+# A sire passes on half its breeding value, and so a quarter of the genetic variance.
+GENETIC_MULTIPLE = {"animal": 1, "sire": 4}
+
+Times = tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    parameter: str
+    effect: str | None
+    first: str | None
+    second: str | None
+    value: np.ndarray
+    # It is at a bound if all these are: matrix, row and column.
+    entries: list[tuple[int, int, int]] = field(default_factory=list)
+    times: Times = None
+
+    @property
+    def name(self) -> str:
+        traits = dict.fromkeys((self.first, self.second))
+        times = [f"{time:g}" for time in self.times or ()]
+        return ":".join(filter(None, [self.parameter, self.effect, *traits, *times]))
+
+
+def heritability_formulas(description: Description) -> dict[str, str]:
+    counted = []
+    for one in description.effects:
+        multiple = np.sum(np.square(one.weights))
+        own = [one.name if multiple == 1 else f"{multiple:g} * {one.name}"]
+        own += [f"{one.name}_maternal"] * bool(one.settings.maternal)
+        own += [f"cov({one.name}, {one.name}_maternal)"] * bool(
+            one.settings.maternal and _kinship(one)
+        )
+        counted += own * one.settings.in_phenotypic_variance
+    total = " + ".join([*counted, "residual"])
+    return {
+        one.name: f"{'4 * ' * (one.role == 'sire')}{one.name} / ({total})"
+        for one in description.effects
+        if one.role
+    }
+
+
+def _kinship(effect: RandomEffectOf) -> float:
+    """The relationship between a record's direct level and its maternal one."""
+    return 0.5 if effect.genetic and effect.role == "animal" else 0.0
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """The definitions, for matrices in the user's units. Without times, a curve is averaged."""
+
+    model: Model
+    description: Description
+    values: list[np.ndarray]
+    timeline: Timeline | None
+
+    def components(self) -> Iterator[Quantity]:
+        for index, one in enumerate(self.model.covariances):
+            for i, j in combinations_with_replacement(np.flatnonzero(np.diag(one.informed)), 2):
+                names = one.effect, one.components[i], one.components[j]
+                yield Quantity(VARIANCE, *names, self.values[index][..., i, j], [(index, i, j)])
+
+    def ratios(self, time: float | None) -> list[Quantity]:
+        found = [
+            one
+            for trait in range(len(self.description.traits))
+            for residual, suffix in self._residual_classes(trait, time)
+            for one in self._ratios_of(
+                trait, residual, suffix, None if time is None else (time, time)
+            )
+        ]
+        kinds = [
+            "heritability",
+            "total_heritability",
+            "repeatability",
+            "variance_ratio",
+            "phenotypic_variance",
+        ]
+        return sorted(found, key=lambda one: kinds.index(one.parameter))
+
+    def correlations(self) -> Iterator[Quantity]:
+        for index, (one, matrix) in enumerate(
+            zip(self.model.covariances, self.values, strict=True)
+        ):
+            for i, j in combinations(range(len(one.components)), 2):
+                if one.informed[i, j] or (not one.estimated and one.start[i, j]):
+                    value = _correlation(matrix[..., i, j], matrix[..., i, i], matrix[..., j, j])
+                    yield Quantity(
+                        "correlation",
+                        one.effect,
+                        one.components[i],
+                        one.components[j],
+                        value,
+                        [(index, i, j)],
+                    )
+        traits = self.description.traits
+        for i, j in combinations(range(len(traits)), 2):
+            both = [one for one in self._residual_classes(i) if one in self._residual_classes(j)]
+            for residual, suffix in both:
+                value = _correlation(
+                    *(self._phenotypic(a, b, residual, None) for a, b in ((i, j), (i, i), (j, j)))
+                )
+                yield Quantity("correlation", PHENOTYPIC + suffix, traits[i], traits[j], value)
+
+    def along_curves(self) -> Iterator[Quantity]:
+        assert self.timeline
+        points = self.timeline.points.tolist()
+        for time in points:
+            yield from self.ratios(time)
+        for index, effect in enumerate(self.description.effects):
+            if not self._follows_timeline(effect):
+                continue
+            cells = [(part, time) for part in effect.parts for time in points]
+            variances = [self._between(index, part, part, (time, time)) for part, time in cells]
+            for (part, time), value in zip(cells, variances, strict=True):
+                yield Quantity(
+                    VARIANCE, effect.name, part.name, part.name, value, times=(time, time)
+                )
+            # Between times within a trait, and between traits at one time.
+            for i, j in combinations(range(len(cells)), 2):
+                (this, first), (that, second) = cells[i], cells[j]
+                if this == that or first == second:
+                    value = _correlation(
+                        self._between(index, this, that, (first, second)),
+                        variances[i],
+                        variances[j],
+                    )
+                    yield Quantity(
+                        "correlation",
+                        effect.name,
+                        this.name,
+                        that.name,
+                        value,
+                        times=(first, second),
+                    )
+
+    def _ratios_of(
+        self, trait: int, residual: int, suffix: str, times: Times
+    ) -> Iterator[Quantity]:
+        effects, name = self.description.effects, self.description.traits[trait]
+        total = self._phenotypic(trait, trait, residual, times)
+
+        def ratio(
+            parameter: str, effect: str, of: str, value: np.ndarray, parts: list[tuple[int, Part]]
+        ) -> Quantity:
+            entries = [
+                (index, at, at)
+                for index, part in parts
+                for at in range(part.components.start, part.components.stop)
+            ]
+            return Quantity(parameter, effect + suffix, of, of, value / total, entries, times)
+
+        own = [
+            (index, part)
+            for index, one in enumerate(effects)
+            for part in one.parts
+            if part.trait == trait
+        ]
+        for index, part in own:
+            effect, variance = effects[index], self._between(index, part, part, times)
+            yield ratio("variance_ratio", effect.name, part.name, variance, [(index, part)])
+            if effect.role == "animal" or (effect.role and not part.maternal):
+                genetic = GENETIC_MULTIPLE[effect.role] * variance
+                yield ratio("heritability", effect.name, part.name, genetic, [(index, part)])
+            pair = [one for one in own if one[0] == index]
+            if effect.role == "animal" and part.maternal and len(pair) == 2:
+                direct = pair[0][1]
+                value = (
+                    self._between(index, direct, direct, times)
+                    + 1.5 * self._between(index, direct, part, times)
+                    + variance / 2
+                )
+                yield ratio("total_heritability", effect.name, name, value, pair)
+
+        lasting = [(index, part) for index, part in own if effects[index].individual]
+        if any(
+            effects[index].most_records[part.name] > 1
+            for index, part in lasting
+            if not part.maternal
+        ):
+            indices = list(dict.fromkeys(index for index, _ in lasting))
+            value = sum(self._contribution(index, trait, trait, times) for index in indices)
+            yield ratio(
+                "repeatability",
+                "+".join(effects[index].name for index in indices),
+                name,
+                value,
+                lasting,
+            )
+        yield Quantity("phenotypic_variance", PHENOTYPIC + suffix, name, name, total, times=times)
+
+    def _residual_classes(self, trait: int, time: float | None = None) -> list[tuple[int, str]]:
+        """The classes with records of a trait, and the ending that marks each in a name."""
+        covariances = self.model.residual.covariances
+        chosen = [index for index, one in enumerate(covariances) if one.informed[trait, trait]]
+        if time is not None and self.timeline:
+            chosen = self.timeline.classes[trait, time]
+            if len(chosen) == 1:
+                return [(chosen[0], "")]
+        return [(index, covariances[index].effect.removeprefix("residual")) for index in chosen]
+
+    def _follows_timeline(self, effect: RandomEffectOf) -> bool:
+        curve = effect.settings.curve
+        return bool(curve and self.timeline and curve.column == self.timeline.column)
+
+    def _between(self, index: int, this: Part, that: Part, times: Times) -> np.ndarray:
+        """The covariance of two parts of one level."""
+        effect = self.description.effects[index]
+        moments = effect.moments
+        if times and effect.curve and self._follows_timeline(effect):
+            moments = np.outer(*effect.curve(np.array(times)))
+        return np.sum(
+            self.values[index][..., this.components, that.components] * moments, axis=(-2, -1)
+        )
+
+    def _contribution(self, index: int, first: int, second: int, times: Times) -> np.ndarray:
+        """What an effect adds to the covariance of two traits on one record."""
+        effect = self.description.effects[index]
+        multiples = [np.sum(np.square(effect.weights)), _kinship(effect), 1.0]
+        return sum(
+            multiples[this.maternal + that.maternal] * self._between(index, this, that, times)
+            for this, that in product(effect.parts, repeat=2)
+            if (this.trait, that.trait) == (first, second)
+        )
+
+    def _phenotypic(self, first: int, second: int, residual: int, times: Times) -> np.ndarray:
+        effects = self.description.effects
+        return self.values[len(effects) + residual][..., first, second] + sum(
+            self._contribution(index, first, second, times)
+            for index, effect in enumerate(effects)
+            if effect.settings.in_phenotypic_variance
+        )
+
+
+def _correlation(covariance: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.clip(covariance / np.sqrt(first) / np.sqrt(second), -1, 1)

@@ -1,0 +1,39 @@
+"""The times at which curves are reported."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from genevalcli.compiled import Floats
+from genevalcli.model.building import Description
+
+CURVE_POINTS = 11
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The column of the first curve, the points to report, and the residual classes found there."""
+
+    column: str
+    points: Floats
+    classes: dict[tuple[int, float], list[int]]  # by trait and point
+
+    @classmethod
+    def of(cls, description: Description) -> "Timeline | None":
+        effect = min(
+            description.effects, key=lambda one: (not one.curve, not one.role), default=None
+        )
+        if not (effect and effect.curve and effect.settings.curve and effect.times is not None):
+            return None
+        points = np.unique(
+            [*np.linspace(*effect.curve.limits, CURVE_POINTS), *effect.settings.curve.at]
+        )
+        classes, class_of = {}, description.residual.class_of
+        for trait, rows in enumerate(description.records.observed.T):
+            low, high = np.full((2, len(description.residual.classes)), [[np.inf], [-np.inf]])
+            np.minimum.at(low, class_of[rows], effect.times[rows])
+            np.maximum.at(high, class_of[rows], effect.times[rows])
+            for point in points:
+                gaps = np.maximum(np.maximum(low - point, point - high), 0)
+                classes[trait, point] = np.flatnonzero(gaps == gaps.min()).tolist()
+        return cls(effect.settings.curve.column, points, classes)
