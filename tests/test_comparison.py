@@ -51,6 +51,21 @@ ONE_TRAIT, NO_PEN = "model.traits=y1", "model.random={animal: {relationship: ped
         ),
         ([ONE_TRAIT], [], ["model.residual.by=sex"], 1, "chi2(1)"),
         ([ONE_TRAIT, "reml.likelihood=full"], ["model.fixed=sex"], [], 4, "chi2(4)"),
+        ([ONE_TRAIT, "reml.likelihood=full"], [], ["model.fixed=herd*sex"], 4, "chi2(4)"),
+        (
+            [ONE_TRAIT, "reml.likelihood=full"],
+            [],
+            ["model.covariates.0.legendre=2", "model.covariates.0.within=sex"],
+            3,
+            "chi2(3)",
+        ),
+        (
+            [ONE_TRAIT],
+            [],
+            ["model.random.pen.curve={column: age, spline: [50, 150]}"],
+            2,
+            "(chi2(1) + chi2(2))/2",
+        ),
     ],
 )
 def test_nested_models_get_the_right_null_distribution(fit, common, smaller, larger, df, null):

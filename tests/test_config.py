@@ -118,6 +118,15 @@ def test_overrides_reach_nested_keys_lists_and_short_forms(config):
     assert loaded.model.random["pe"].column == "animal"
 
 
+def test_overrides_never_discard_a_short_form(config):
+    model = load_config(
+        config(), ["model.fixed.0.missing=error", "model.traits.0.split_by=z"]
+    ).config.model
+    assert (model.fixed[0].term, model.traits[0].name) == ("sex", "y")
+    with pytest.raises(InputError, match="which has no keys"):
+        load_config(config(), ["model.residual.weights=z", "model.residual.weights.y=x"])
+
+
 def test_yaml_does_not_reinterpret_text(config):
     path = config("data: records.csv", "data: {file: records.csv, missing: [no, 007, null, 1e3]}")
     loaded = load_config(path, ["model.residual.variance=1e-3", "report=no"]).config

@@ -211,3 +211,50 @@ def test_a_planted_outlier_is_listed_and_a_lone_record_is_not_judged():
     assert table.leverage[21] == pytest.approx(1)
     assert list(table.index[table.studentised.isna()]) == [21]
     assert "1 likely outlier" in results.run["warnings"][-1]
+
+
+def test_an_effect_that_groups_explain_is_not_estimable():
+    names = [f"a{index}" for index in range(40)]
+    pedigree = pd.DataFrame({"animal": names, "sire": ["GA", "GB"] * 20, "dam": ["GA", "GB"] * 20})
+    data = pedigree.assign(herd=[1, 2] * 20, sex=[1, 1, 2, 2] * 10, y=np.sin(np.arange(40)))
+    model = {"traits": "y", "fixed": ["herd", "sex"], "residual": {"variance": 1}}
+    model["random"] = {"animal": {"relationship": "pedigree", "variance": 1}}
+    contrasts = {name: {"effect": name, "levels": {1: 1, 2: -1}} for name in model["fixed"]}
+    results = genevalcli.run(
+        {
+            "pedigree": {"file": pedigree, "groups": {"codes": ["GA", "GB"]}},
+            "data": data,
+            "model": model,
+            "method": "blup",
+            "inference": {"tests": True, "contrasts": contrasts, "means": "sex"},
+        }
+    )
+    assert list(results.fixed_tests.df) == [0, 1]
+    assert list(results.contrasts.estimate.isna()) == [True, False]
+    assert_allclose(results.adjusted_means.estimate, data.groupby("sex").y.mean())
+
+
+def test_tests_do_not_depend_on_a_covariates_origin():
+    study = Study.random(1)
+    config = study.config("reml", inference={"tests": True, "means": "sex"})
+    config["model"]["covariates"] = [{"column": "age", "degree": 4, "within": "sex"}, "nothing"]
+    near, far = (
+        genevalcli.run(
+            config | {"data": study.records.assign(age=study.records.age + origin, nothing=0)}
+        )
+        for origin in (0, 2e7)
+    )
+    assert list(near.fixed_tests.df) == list(far.fixed_tests.df) == [4, 1, 8, 0]
+    assert_allclose(near.fixed_tests.p_value, far.fixed_tests.p_value, rtol=1e-5)
+    assert_allclose(near.adjusted_means.estimate, far.adjusted_means.estimate, rtol=1e-7)
+
+
+def test_a_function_may_have_any_name():
+    functions = {"heritability": "animal / (animal + residual)", "variance": "animal + pen"}
+    results = genevalcli.run(
+        Study.random(1).config("reml", inference={"functions": functions, "intervals": True})
+    )
+    animal, pen, residual = results.variance_components.estimate
+    assert list(results.genetic_parameters.estimate[-2:]) == pytest.approx(
+        [animal / (animal + residual), animal + pen]
+    )

@@ -389,3 +389,88 @@ def test_a_weight_must_be_positive():
     config["model"]["residual"]["weights"] = "n"
     with pytest.raises(InputError, match="row 1, column 'n': '0' is not a possible weight"):
         genevalcli.run(config)
+
+
+@pytest.mark.parametrize("change", ["blank ID", "plain unknown parent", "animal without a row"])
+def test_an_animal_outside_the_fixed_groups_does_not_become_the_base(change):
+    scenario = Scenario(2, "coded groups", **ALONE)
+    before = scenario.reported(genevalcli.run(scenario.config("blup", given=True)), "rel")
+    frame = scenario.tables["pedigree"]["file"]
+    if change == "plain unknown parent":
+        frame.loc[frame.animal == "a1", "dam"] = "0"
+    else:
+        scenario.records.loc[0, "animal"] = None if change == "blank ID" else "stray"
+    after = scenario.reported(genevalcli.run(scenario.config("blup", given=True)), "rel")
+    assert np.median(np.abs(after - before)) < 0.03 < np.median(before) / 5
+
+
+def test_unknown_parents_are_missing_in_a_crossed_column_too():
+    study = Study.random(1)
+    dams = study.pedigree.set_index("animal").dam[study.records.animal].to_numpy()
+    config = study.config("blup")
+    config["model"]["random"]["pen"]["column"] = "dam*herd"
+    coded, blank = (
+        genevalcli.run(config | {"data": study.records.assign(dam=column)})
+        for column in (dams, np.where(dams == "0", "", dams))
+    )
+    assert coded.random_effects.equals(blank.random_effects)
+    assert len(coded.record_notes) == (dams == "0").sum() > 0
+
+
+def test_heritability_does_not_depend_on_how_parents_are_weighted_or_ordered():
+    study = Study.random(1)
+    data = study.records.merge(study.pedigree)
+    found = []
+    for columns in ({"sire": 1, "dam": 1}, {"sire": 0.5, "dam": 0.5}, {"dam": 1, "sire": 1}):
+        config = study.config("reml") | {"data": data}
+        config["model"]["random"] = {"parent": {"columns": columns, "relationship": "pedigree"}}
+        results = genevalcli.run(config)
+        found += list(parameter(results, "heritability"))
+    parent, residual = results.variance_components.estimate
+    assert found == pytest.approx([4 * parent / (2 * parent + residual)] * 3)
+
+
+def test_a_random_curve_on_years_has_the_same_parameters_and_cannot_be_reused_imprecisely():
+    study = Study.random(1, records=300)
+    config = study.config("reml")
+    config["model"]["random"]["pen"]["curve"] = {"column": "t", "degree": 2}
+    near, far = (
+        genevalcli.run(config | {"data": study.records.assign(t=origin + np.arange(300) % 4)})
+        for origin in (0, 2015)
+    )
+    for column in ("estimate", "se"):
+        assert_allclose(
+            *(parameter(one, "heritability", column=column) for one in (near, far)), rtol=1e-5
+        )
+    config["model"]["variances"] = far.variance_components
+    with pytest.raises(InputError, match="so far from 0"):
+        genevalcli.run(
+            config | {"method": "blup", "data": study.records.assign(t=2015 + np.arange(300) % 4)}
+        )
+
+
+def test_a_curve_is_averaged_over_each_traits_own_records():
+    study = Study.random(1)
+    data = study.records.assign(t=np.arange(160) / 16, half=np.arange(160) // 80)
+    random = {"pen": {"curve": {"column": "t"}, "variance": np.eye(4)}}
+    model = {
+        "traits": [{"name": "y1", "split_by": "half"}],
+        "random": random,
+        "residual": {"variance": np.eye(2)},
+    }
+    results = genevalcli.run({"data": data, "model": model, "method": "blup"})
+    assert_allclose(
+        parameter(results, "phenotypic_variance"), 2 + (data.t**2).groupby(data.half).mean()
+    )
+
+
+def test_a_curve_needs_its_column_for_a_trait_that_is_only_maternal():
+    study = Study.random(1, 2, missing=0)
+    config = study.config("blup") | {"data": study.records.assign(t=[np.nan, *range(159)])}
+    settings = {
+        "traits": "y1",
+        "maternal": {"column": "dam", "traits": "y2"},
+        "curve": {"column": "t"},
+    }
+    config["model"]["random"]["animal"] |= settings | {"variance": np.eye(4)}
+    assert genevalcli.run(config).run["counts"]["observations"] == {"y1": 159, "y2": 159}

@@ -205,3 +205,29 @@ def test_gibbs_refuses_what_only_its_default_prior_would_separate():
         genevalcli.run(config)
     config["model"]["random"]["pe"]["prior"] = {"scale": 0.2, "df": 20}
     assert genevalcli.run(config).variance_components.estimate[2] == pytest.approx(0.22, abs=0.02)
+
+
+def test_earlier_variances_hold_for_a_trait_in_small_units_that_one_class_lacks():
+    study = Study.random(1, 2, records=250)
+    study.records["y2"] = (study.records.y2 * 1e-5).where(study.records.herd > 1)
+    study.records["y1"] = study.records.y1.fillna(25)
+    study.records["first"] = study.records.herd == 1
+    config = study.config("reml")
+    config["model"]["residual"]["by"] = "first"
+    first = genevalcli.run(config)
+    config["model"]["variances"] = first.variance_components
+    second = genevalcli.run(config | {"method": "blup"})
+    assert_allclose(study.columns(second, "rel"), study.columns(first, "rel"), atol=1e-6)
+
+
+def test_earlier_variances_must_be_for_this_curve_and_these_names(tmp_path):
+    config = Study.random(1).config("reml")
+    config["model"]["random"]["pen"]["curve"] = {"column": "age", "legendre": 1}
+    genevalcli.run(config, output=tmp_path)
+    config["model"]["variances"] = tmp_path / "variance_components.csv"
+    with pytest.raises(InputError, match="hold for no other"):
+        genevalcli.run(config, overrides=["model.random.pen.curve={column: age, degree: 1}"])
+    with pytest.raises(InputError, match="no variances under this model's names"):
+        genevalcli.run(
+            config, overrides=["data.derive={z: y1}", "model.traits=z", "model.random.pen="]
+        )

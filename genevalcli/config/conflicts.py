@@ -56,6 +56,15 @@ def _pedigree_use(config: Config) -> Faults:
             "no effect uses the pedigree, so it would change nothing. Add "
             "`relationship: pedigree` to the genetic effect, or remove `pedigree`.",
         )
+    if config.pedigree and all(one.relationship != "pedigree" for one in model.random.values()):
+        for name in ("groups", "metafounders", "selfing_rate"):
+            if users and getattr(config.pedigree, name):
+                yield (
+                    ("pedigree", name),
+                    f"dominance does not use `{name}`. Add an additive effect, or remove it.",
+                )
+        if users and not config.pedigree.inbreeding:
+            yield ("pedigree", "inbreeding"), "this applies only to an additive effect. Remove it."
     for index, one in enumerate(model.covariates):
         if not users and (one.heterosis or one.breed_shares):
             yield (

@@ -13,6 +13,10 @@ from genevalcli.io.files import decode, read_bytes
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
+# By setting: the key that a plain value stands for.
+SHORT_FOR = dict.fromkeys(("pedigree", "data", "variances", "matrix", "inverse"), "file") | {
+    "traits": "name", "fixed": "term", "covariates": "column", "maternal": "column",
+}  # fmt: skip
 _LIMITS = (
     f"a config may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, with aliases counted each "
     "time they are used."
@@ -70,7 +74,7 @@ class Document:
                 holder[step] = self._parse(text, key, origin)
                 self.places[key] = origin
             elif not isinstance(holder[step], dict | list):
-                holder[step] = _long_form(key, holder[step])
+                holder[step] = _long_form(key, holder[step], parts[depth], origin)
             holder = holder[step]
 
     def where(self, key: Key) -> str:
@@ -150,5 +154,15 @@ def dotted_key(key: Key) -> str:
     return ".".join(map(str, key))
 
 
-def _long_form(key: Key, value: Any) -> dict[str, Any]:
-    return {"file": value} if key in (("pedigree",), ("data",)) and value is not None else {}
+def _long_form(key: Key, value: Any, next_part: str, origin: str) -> Any:
+    """What a plain value is short for, so that setting a key inside it does not lose it."""
+    if value is None:
+        return {}
+    if next_part.isdecimal():
+        return [value]
+    name = key[-2] if isinstance(key[-1], int) else key[-1]
+    if name not in SHORT_FOR:
+        raise InputError(
+            f"{origin}: {dotted_key(key)} is '{value}', which has no keys. Set it whole."
+        )
+    return {SHORT_FOR[str(name)]: value}

@@ -1,6 +1,6 @@
 """Linear combinations of one trait's fixed effects, with their errors and degrees of freedom.
 
-A combination is written on the user's coefficients: a mean, every level, and every slope.
+A combination is written on a mean, every level, and the slopes of `TraitDesign.to_working`.
 """
 
 from functools import cache
@@ -77,7 +77,7 @@ class Combinations:
         description = self._description
         vector = np.zeros(self._likelihood.design.size)
         vector[description.fixed.equations[trait]] = description.scales[trait] * (
-            row @ description.fixed.designs[trait].to_user
+            row @ description.fixed.designs[trait].to_working
         )
         return vector
 
@@ -90,13 +90,15 @@ class Combinations:
             f"Testing {len(dependent):,} confounded fixed effects",
             "Remove the classes that others contain.",
         )
-        matrix = design.user_matrix().tocsc()
+        matrix = design.working_matrix().tocsc()
         null = np.zeros((len(design.counts) + 1, len(dependent)))
         for vector, column in zip(null.T, dependent, strict=True):
-            vector -= design.to_user @ design.least_squares.solve(
+            vector -= design.to_working @ design.least_squares.solve(
                 matrix[:, [column]].toarray().ravel()
             )
             vector[column] += 1
+        if groups := self._description.groups:
+            null = np.hstack([null, design.to_working @ groups[trait].unestimable])
         # Sizes are compared by their effect on the records, so that units do not matter.
-        sizes = np.abs(null) * np.sqrt(matrix.power(2).sum(axis=0))[:, None]
-        return null * (sizes > 1e-8 * sizes.max(axis=0))
+        sizes = np.abs(null) * np.sqrt(np.maximum(matrix.power(2).sum(axis=0), 1e-3))[:, None]
+        return null * (sizes > 1e-8 * np.maximum(sizes.max(axis=0), 1e-2))

@@ -164,8 +164,9 @@ def _test(smaller: _Fit, larger: _Fit) -> dict[str, Any] | None:
     statistic = 2 * (larger.log_likelihood - smaller.log_likelihood)
     if statistic < -1e-3:
         raise InputError(
-            f"{larger.name} contains {smaller.name} but has a lower likelihood, so it stopped at a "
-            f"local maximum. Start it from the other, with `model.variances`."
+            f"{larger.name} contains {smaller.name} by its settings, but has a lower likelihood. "
+            "If their columns are the same, it stopped at a local maximum: start it from the "
+            "other, with `model.variances`."
         )
     statistic = statistic if statistic > 1e-5 else 0.0
     p_value, null = chdtrc(df, statistic), f"chi2({df})"
@@ -185,7 +186,13 @@ def _test(smaller: _Fit, larger: _Fit) -> dict[str, Any] | None:
 def _bounds_lifted(smaller: _Fit, larger: _Fit) -> int | None:
     """How many variances the smaller model holds at zero, or None if it is not nested."""
     a, b = smaller.signature, larger.signature
-    fixed_nested = smaller.restricted or set(a["fixed_terms"]) <= set(b["fixed_terms"])
+    fixed_nested = smaller.restricted or all(
+        any(
+            (trait, function) == (other[0], other[2]) and set(columns) <= set(other[1])
+            for other in b["fixed_terms"]
+        )
+        for trait, columns, function in a["fixed_terms"]
+    )
     if (
         not fixed_nested
         or a["weights"] != b["weights"]
@@ -223,7 +230,11 @@ def _contains(large: dict[str, Any], small: dict[str, Any]) -> bool:
     return (
         all(large[key] == small[key] for key in ("levels", "relationship"))
         and small["maternal"] in (None, large["maternal"])
-        and (small["curve"] == large["curve"] or not (small["curve"] or large["spline"]))
+        and small["curve"] in (None, large["curve"])
+        and all(
+            math.isclose(own, large["grouping"].get(trait, own))
+            for trait, own in small["grouping"].items()
+        )
         and _lifted(small["entries"], large["entries"]) is not None
         and _rank(small) <= _rank(large)
     )

@@ -88,13 +88,6 @@ def _f_test(combinations: Combinations, trait: int, hypothesis: Floats2) -> dict
 
     count = len(hypothesis)
     covariance = combinations.covariance(trait, hypothesis)
-    # Slopes in unlike units are put on one scale, which a class's levels already are.
-    deviations = np.sqrt(np.diag(covariance))
-    if deviations.max() > 100 * deviations.min():
-        hypothesis, covariance = (
-            hypothesis / deviations[:, None],
-            covariance / np.outer(deviations, deviations),
-        )
     variances, vectors = np.linalg.eigh(covariance)
     contrasts = vectors.T @ hypothesis
     estimates = np.array([combinations.estimate(trait, row) for row in contrasts])

@@ -13,7 +13,7 @@ from genevalcli.compiled import Floats
 from genevalcli.config.schema import Contrast
 from genevalcli.errors import Key, SettingError, suggestion
 from genevalcli.model.building import Description
-from genevalcli.model.fixed import class_columns, slope_columns
+from genevalcli.model.fixed import class_columns
 from genevalcli.model.fixed_design import TraitDesign
 from genevalcli.model.fixed_settings import MEAN, FixedClass, contains
 from genevalcli.model.levels import Levels, class_levels
@@ -99,7 +99,7 @@ def _weights(
     weights[:, 0] = 1
     for one, columns in class_columns(design):
         weights[:, 1 + columns] = shares(one)
-    for slopes, columns in slope_columns(design):
-        share = shares(slopes.within) if slopes.within else np.ones((len(weights), 1))
-        weights[:, 1 + columns] = share[:, :, None] * slopes.values[rows].mean(axis=0)
+    for block in design.blocks:
+        share = shares(block.within) if block.within else np.ones((len(weights), 1))
+        weights[:, 1 + block.columns] = share[:, :, None] * block.working[rows].mean(axis=0)
     return weights

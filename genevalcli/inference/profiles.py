@@ -7,6 +7,7 @@ the pull's strength there gives its slope.
 
 from collections.abc import Callable
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from genevalcli.engines.reml.penalties import Addition
 from genevalcli.engines.reml.search import Search
 from genevalcli.errors import listing
 from genevalcli.progress import progress
-from genevalcli.results.formulas import GENETIC_MULTIPLE
 from genevalcli.results.parameters import Definitions
 from genevalcli.results.variance_tables import standard_errors
 
@@ -52,7 +52,7 @@ def profile_intervals(
     wanted = [
         index
         for index, one in enumerate(found)
-        if one.parameter in ("heritability", "correlation") and np.ptp(nearby[index]) > 1e-12
+        if one.is_a("heritability", "correlation") and np.ptp(nearby[index]) > 1e-12
     ]
     intervals: dict[str, tuple[float, float]] = {}
     failed = []
@@ -69,7 +69,7 @@ def profile_intervals(
                 simple = effect.settings.in_phenotypic_variance and not effect.settings.maternal
                 bounds = (
                     0.0,
-                    GENETIC_MULTIPLE[effect.role or ""] / np.sum(np.square(effect.weights))
+                    effect.genetic_multiple / np.sum(np.square(effect.weights))
                     if simple
                     else np.inf,
                 )
@@ -91,46 +91,55 @@ def profile_intervals(
     ] * bool(failed)
 
 
+class _Probe(NamedTuple):
+    """One fit. Distances are from the estimate, towards the bound."""
+
+    aim: float  # of the pull
+    moved: float
+    root: float  # of the deviance
+    theta: Floats
+
+
 def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> float:
-    """The limit between the estimate and a bound, by Newton's method on the deviance's root."""
+    """The limit between the estimate and a bound. The deviance rises with the pull's aim."""
     likelihood, best = optimum.likelihood, optimum.last
     estimate = float(function(best.point.theta[None])[0])
     room, side = abs(bound - estimate), np.sign(bound - estimate)
     if room < 1e-6:
         return bound
-    inside, outside, theta = 0.0, np.inf, best.point.theta
-    goal, slope, push = min(reach, room), 0.0, PULL
-    for _ in range(MOST_FITS):
-        # The target lies past the goal by as much as the likelihood is expected to pull back, and
-        # ever further past a bound, where the profile can be vertical.
-        strength = 1 / (PULL * goal) ** 2
-        overshoot = push * goal if goal == room else slope / strength
-        push *= 5 if goal == room else 1
-        target = estimate + side * (goal + overshoot)
-        pull = _pull(function, target, strength)
+    aim = min(reach, room)
+    strength = 1 / (PULL * aim) ** 2
+    inside, outside = _Probe(0.0, 0.0, 0.0, best.point.theta), None
+    for fit in range(MOST_FITS):
+        pull = _pull(function, estimate + side * aim, strength)
         search = Search(likelihood, penalty=pull, tolerance=1e-5)
-        *_, last = islice(search.rounds(likelihood.evaluate(theta)), MOST_ROUNDS)
-        value = float(function(last.point.theta[None])[0])
-        fall = best.objective - last.objective + pull(last.point.theta).value
-        root, moved = np.sqrt(2 * max(fall, 1e-12)), side * (value - estimate)
-        slope = strength * side * (target - value)
+        *_, last = islice(search.rounds(likelihood.evaluate(inside.theta)), MOST_ROUNDS)
+        theta = last.point.theta
+        fall = max(best.objective - last.objective + pull(theta).value, 1e-12)
+        probe = _Probe(aim, side * (function(theta[None])[0] - estimate), np.sqrt(2 * fall), theta)
+        slope, gap = strength * (aim - probe.moved), room - probe.moved
+        step = (CUT_OFF - probe.root) * probe.root / slope if slope > 0 else np.inf
+        if abs(probe.root - CUT_OFF) < ACCURACY and last.distance < 1e-3:
+            return float(estimate + side * (probe.moved + np.clip(step, -1e-3, min(1e-3, gap))))
+        if probe.root >= CUT_OFF:
+            outside = probe
+        elif gap < 1e-5 or (gap < 0.01 * room and fall + 4 * slope * gap < CUT_OFF**2 / 2):
+            return bound
+        else:
+            inside = probe
 
-        if root < CUT_OFF:
-            gap = room - moved
-            if gap < 1e-5 or (gap < 0.01 * room and fall + 4 * slope * gap < CUT_OFF**2 / 2):
-                return bound
-            inside, theta = max(inside, moved), last.point.theta
-        elif last.distance < 1e-2:
-            outside = min(outside, moved)
-        step = (CUT_OFF - root) * root / slope if slope > 0 else np.inf
-        if last.distance < 1e-3 and (abs(root - CUT_OFF) < ACCURACY or outside - inside < 1e-5):
-            return float(value + side * np.clip(step, -1e-3, 1e-3))
-        # On a bound, the pull is stronger than the profile's own slope.
-        slope *= 0.5 if root > CUT_OFF and moved > goal else min(1, CUT_OFF / root)
-        goal = moved + step
-        if not inside < goal < min(outside, 4 * max(moved, reach)):
-            goal = (inside + outside) / 2 if np.isfinite(outside) else 4 * max(inside, reach)
-        goal = min(goal, room)
+        if outside:
+            share = (CUT_OFF - inside.root) / (outside.root - inside.root)
+            if outside.moved - inside.moved < 2e-4 or outside.aim - inside.aim < 1e-5:
+                return float(
+                    estimate + side * (inside.moved + share * (outside.moved - inside.moved))
+                )
+            # Interpolation is fast where the profile is smooth, and halving is sure where not.
+            aim = inside.aim + (outside.aim - inside.aim) * (0.5 if fit % 3 == 2 else share)
+        elif step < gap:
+            aim += min(step * 1.02, 3 * aim)
+        else:  # Next to a bound the profile can be vertical, so the aim goes ever further past it.
+            aim = min(room + 4 * max(aim - room, PULL * room), 4 * aim)
     return np.nan
 
 

@@ -1,6 +1,6 @@
 """Several tables read as one, each row keeping its file and line."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +16,8 @@ class Stack:
 
     tables: list[Table]
     added: dict[str, pa.Array] = field(default_factory=dict)
+    # Further codes for missing, in the columns that hold animals.
+    unknown: Mapping[str, Collection[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(map(len, self.tables))
@@ -48,9 +50,10 @@ class Stack:
         if rows.all():
             return self
         added = {name: column.filter(pa.array(rows)) for name, column in self.added.items()}
-        return Stack([table.take(rows[at]) for table, at in self.parts()], added)
+        return Stack([table.take(rows[at]) for table, at in self.parts()], added, self.unknown)
 
     def text(self, name: str, also_missing: Collection[str] = ()) -> pa.Array:
+        also_missing = [*also_missing, *self.unknown.get(name, ())]
         added = self.added.get(name) or pa.nulls(len(self), pa.string())
         pieces = [
             table.text(name, also_missing) if table.has(name) else added[at]

@@ -56,7 +56,8 @@ class Factor:
         """L⁻¹ times each column, with rows in the factor's order."""
         permuted = np.empty(right_sides.shape)
         permuted[self.analysis.position] = right_sides
-        substitute(self.analysis.supernodes, self.values, permuted, self._room(permuted), True)
+        if permuted.size:
+            substitute(self.analysis.supernodes, self.values, permuted, self._room(permuted), True)
         return permuted
 
     def solve(self, right_sides: np.ndarray) -> np.ndarray:

@@ -11,16 +11,15 @@ from genevalcli.config.schema import Config
 from genevalcli.errors import InputError, SettingError, counted
 from genevalcli.model.covariances import (
     CovariancePlan,
-    EarlierVariances,
     build_covariance,
-    given_matrix,
     phenotypic_correlations,
 )
 from genevalcli.model.fixed import FixedEffects, fixed_effects
 from genevalcli.model.fixed_design import TraitDesign, trait_designs
 from genevalcli.model.fixed_settings import fixed_settings
 from genevalcli.model.form import Model, Term
-from genevalcli.model.groups import group_base
+from genevalcli.model.given import EarlierVariances, given_matrix
+from genevalcli.model.groups import GroupsOfTrait, group_base
 from genevalcli.model.random import RandomEffectOf, random_effect
 from genevalcli.model.records import Records
 from genevalcli.model.residual import KEY, ResidualOf, residual_of
@@ -44,7 +43,7 @@ class Description:
     residual: ResidualOf
     means: Floats
     scales: Floats
-    group_log_determinant: float  # what fixed groups add to log|X'X|
+    groups: list[GroupsOfTrait]  # by trait, if there are fixed groups
     checksums: dict[str, str]
     warnings: list[str]
 
@@ -73,6 +72,8 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
 
     unscaled = plans(np.ones(len(traits)), np.eye(len(traits)))
     given = [given_matrix(plan, config.method, earlier) for plan in unscaled]
+    if earlier:
+        warnings += earlier.unused(unscaled, given)
     means = np.nanmean(records.response, axis=0)
     centred = records.response - means
     ranks = np.array([one.free.sum() for one in designs])
@@ -100,9 +101,18 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         restricted_shift=ranks @ np.log(scales)
         - sum(one.log_determinant_shift for one in designs) / 2,
     )
-    group_log_determinant = 0.0
+    groups: list[GroupsOfTrait] = []
     if len(model.group_equations):
-        model, group_log_determinant = _with_group_base(model, fixed, traits, scales, warnings)
+        base, groups = group_base(model, fixed, scales, [one.levels.shown for one in effects])
+        shift = model.restricted_shift + sum(one.shift for one in groups)
+        random = [
+            replace(term, covariance=replace(term.covariance, floor=base.floor))
+            if term.relationship.groups
+            else term
+            for term in model.random
+        ]
+        model = replace(model, random=random, group_base=base, restricted_shift=shift)
+        warnings += _group_warnings(traits, groups)
     if residual.weights is not None:
         model = _weighted(model, np.sqrt(residual.weights))
 
@@ -112,7 +122,7 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
     if earlier and earlier.table.checksum:
         checksums[earlier.table.name] = earlier.table.checksum
     description = Description(
-        records, inheritance, fixed, effects, residual, means, scales, group_log_determinant,
+        records, inheritance, fixed, effects, residual, means, scales, groups,
         checksums, warnings + fixed.warnings,
     )  # fmt: skip
     return model, description
@@ -126,13 +136,14 @@ def _given_scales(
 ) -> Floats:
     """Roughly each trait's phenotypic SD, by the given variances."""
     variances = [
-        np.diag(plan.internal(np.asarray(one))) for plan, one in zip(plans, given, strict=True)
+        np.diag(plan.internal(np.asarray(one))) * np.diag(plan.informed)
+        for plan, one in zip(plans, given, strict=True)
     ]
     totals = np.max(variances[len(effects) :], axis=0)
     for effect, own in zip(effects, variances, strict=False):
         for part in effect.parts:
             totals[part.trait] += own[part.components].sum()
-    if not totals.all():
+    if not (totals > 0).all():
         raise SettingError(
             KEY, f"every variance of '{traits[totals.argmin()]}' is 0. Give real ones."
         )
@@ -162,20 +173,14 @@ def _phenotypic_spread(
     return scales, phenotypic_correlations(residuals)
 
 
-def _with_group_base(
-    model: Model, fixed: FixedEffects, traits: list[str], scales: Floats, warnings: list[str]
-) -> tuple[Model, float]:
-    base, by_trait = group_base(model, fixed, scales)
-    warnings += [
-        f"For {trait}, the records cannot estimate {counted(one.unestimable, 'difference')} "
-        "between groups, which have no recorded descendants or are confounded with fixed effects. "
-        "They were taken to be 0. Merge groups with `breaks`, or use `random: true`."
-        for trait, one in zip(traits, by_trait, strict=True)
-        if one.unestimable
+def _group_warnings(traits: list[str], groups: list[GroupsOfTrait]) -> list[str]:
+    return [
+        f"For {trait}, the records cannot estimate {counted(count, 'difference')} between groups, "
+        "which have no recorded descendants or are confounded with fixed effects. They were taken "
+        "to be 0. Merge groups with `breaks`, or use `random: true`."
+        for trait, one in zip(traits, groups, strict=True)
+        if (count := one.unestimable.shape[1])
     ]
-    shift = model.restricted_shift + sum(one.shift for one in by_trait)
-    log_determinant = float(sum(one.log_determinant for one in by_trait))
-    return replace(model, group_base=base, restricted_shift=shift), log_determinant
 
 
 def _weighted(model: Model, roots: Floats2) -> Model:

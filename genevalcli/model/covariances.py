@@ -1,7 +1,6 @@
 """Covariance matrices from their settings: given values, structures, starts and priors."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -9,9 +8,8 @@ from scipy.linalg import solve_triangular
 from genevalcli.compiled import Flags2, Floats2
 from genevalcli.config.matrices import ROUNDING, checked_matrix
 from genevalcli.config.schema import Variance
-from genevalcli.config.sources import TableSource
-from genevalcli.errors import InputError, Key, SettingError, suggestion
-from genevalcli.io.table import Table, match_name
+from genevalcli.errors import Key, SettingError, suggestion
+from genevalcli.io.table import match_name
 from genevalcli.model.form import Covariance, InverseWishart, connected
 
 # The default prior's sums of squares, as a share of the phenotypic variance.
@@ -31,52 +29,11 @@ class CovariancePlan:
     floor: float
     diagonal: bool
     rank: int | None = None
+    curve: dict[str, object] | None = None  # what defines the functions of its components
 
     def internal(self, matrix: Floats2) -> Floats2:
         result = solve_triangular(self.basis, solve_triangular(self.basis, matrix).T)
         return (result + result.T) / 2
-
-
-@dataclass(frozen=True)
-class EarlierVariances:
-    """The variance_components.csv of another run."""
-
-    table: Table
-    values: dict[tuple[str, ...], float]
-
-    @classmethod
-    def read(cls, source: TableSource, folder: Path) -> "EarlierVariances":
-        names = ("effect", "trait1", "trait2", "estimate")
-        table = source.read(folder, "variances", names)
-        labels = zip(*(table.text(name).to_pylist() for name in names[:3]), strict=True)
-        values = dict(zip(labels, table.numbers(names[3]), strict=True))
-        return cls(table, {(effect, b, a): one for (effect, a, b), one in values.items()} | values)
-
-    def matrix(self, plan: CovariancePlan, required: bool) -> Floats2 | None:
-        effects = {effect for effect, *_ in self.values}
-        effect = match_name(plan.name, effects) or match_name(plan.name.partition("[")[0], effects)
-        matrix = np.array(
-            [
-                [self.values.get((effect or "", a, b), np.nan) for b in plan.components]
-                for a in plan.components
-            ]
-        )
-        lacking = np.argwhere(np.isnan(matrix) & plan.informed)
-        if len(lacking) and required:
-            first, second = (plan.components[at] for at in lacking[0])
-            raise InputError(
-                f"{self.table.name} has no estimate for '{plan.name}' of {first} with {second}. "
-                "Use the same names as in that run, or give `variance:` in the config."
-            )
-        if len(lacking):
-            return None
-        # Pairs that no record bears on are written as 0, which need not fit with the others.
-        matrix = np.where(np.isnan(matrix), plan.basis @ np.eye(len(matrix)) @ plan.basis.T, matrix)
-        if not plan.informed.all() and np.linalg.eigvalsh(plan.internal(matrix))[0] < -ROUNDING:
-            matrix = (
-                plan.basis @ _completed(plan.internal(matrix), ~plan.informed, 0.0) @ plan.basis.T
-            )
-        return checked_matrix(matrix.tolist(), plan.components, ("model", "variances"))
 
 
 def phenotypic_correlations(residuals: Floats2) -> Floats2:
@@ -94,25 +51,6 @@ def phenotypic_correlations(residuals: Floats2) -> Floats2:
     return (guess + lacking * np.eye(len(guess))) / (1 + lacking)
 
 
-def given_matrix(
-    plan: CovariancePlan, method: str, earlier: EarlierVariances | None
-) -> Floats2 | None:
-    """The matrix that the user gave, in the user's units."""
-    required = method == "blup" or not plan.settings.estimate
-    if plan.given is not None:
-        return checked_matrix(plan.given, plan.components, (*plan.key, "variance"))
-    if earlier:
-        return earlier.matrix(plan, required)
-    if required:
-        reason = "`method: blup`" if method == "blup" else "`estimate: false`"
-        raise SettingError(
-            plan.key,
-            f"{reason} needs the variance of '{plan.name}'. Add `variance:` under "
-            f"`{'.'.join(map(str, plan.key))}`, or estimate it with `method: reml`.",
-        )
-    return None
-
-
 def build_covariance(plan: CovariancePlan, method: str, given: Floats2 | None) -> Covariance:
     size = len(plan.components)
     held, values = _held_entries(plan)
@@ -123,8 +61,14 @@ def build_covariance(plan: CovariancePlan, method: str, given: Floats2 | None) -
             (*plan.key, "structure"), f"the rank can be at most {size}, the number of components."
         )
     start = plan.guess if given is None else plan.internal(given)
+    unseen = ~np.diag(plan.informed) & (plan.given is None or estimated)
     if not estimated:
-        too_full = rank and np.linalg.eigvalsh(start)[-rank - 1] > ROUNDING * np.trace(start)
+        # A posterior mean from an earlier run has full rank, though each draw had not.
+        too_full = (
+            rank
+            and plan.given is not None
+            and np.linalg.eigvalsh(start)[-rank - 1] > ROUNDING * np.trace(start)
+        )
         if too_full or np.abs(start - values)[held].max(initial=0) > ROUNDING:
             raise SettingError(
                 plan.key,
@@ -132,9 +76,9 @@ def build_covariance(plan: CovariancePlan, method: str, given: Floats2 | None) -
                 "values asked for. Make them agree, or remove one.",
             )
         free = np.zeros((size, size), bool)
+        start = np.where(unseen | unseen[:, None], np.diag(np.diag(plan.guess)), start)
     else:
         # Sets of components that no chain of records links stay independent.
-        unseen = ~np.diag(plan.informed)
         free = ~held & connected(plan.informed) & ~unseen & ~unseen[:, None]
         values = np.where(held, values, np.diag(unseen * np.diag(plan.guess)))
         start = _feasible_start(plan, np.where(free, start * plan.informed, values), free)
@@ -159,6 +103,11 @@ def _held_entries(plan: CovariancePlan) -> tuple[Flags2, Floats2]:
                     (*plan.key, "hold", index), f"'{plan.name}' has no component '{name}'. {advice}"
                 )
         i, j = (plan.components.index(name or "") for name in names)
+        if held[i, j] and values[i, j] != value:
+            raise SettingError(
+                (*plan.key, "hold", index),
+                f"this entry is already held at {values[i, j]:g}. Keep one value.",
+            )
         held[i, j] = held[j, i] = True
         values[i, j] = values[j, i] = value
     vanished = np.diag(held) & (np.diag(values) == 0)
@@ -174,7 +123,7 @@ def _feasible_start(plan: CovariancePlan, start: Floats2, free: Flags2) -> Float
     outside = start.copy()
     outside[live] = 0
     for least in (1e-2, 1e-4, 1e-6):
-        candidate = _completed(start[live], free[live], least)
+        candidate = completed(start[live], free[live], least)
         if np.linalg.eigvalsh(candidate).min(initial=1) > least / 3 and not outside.any():
             start[live] = candidate
             return start
@@ -185,7 +134,7 @@ def _feasible_start(plan: CovariancePlan, start: Floats2, free: Flags2) -> Float
     )
 
 
-def _completed(matrix: Floats2, free: Flags2, least: float) -> Floats2:
+def completed(matrix: Floats2, free: Flags2, least: float) -> Floats2:
     """Raise the eigenvalues towards `least` through the free entries: alternating projections."""
     for _ in range(2000):
         values, vectors = np.linalg.eigh(matrix)

@@ -61,12 +61,25 @@ class Basis:
         """
         if not self.is_polynomial:
             return self(values), np.eye(len(self))
-        middle, half = sum(self.limits) / 2, (self.limits[1] - self.limits[0]) / 2 or 1.0
+        middle, half = sum(self.limits) / 2, (self.limits[1] - self.limits[0]) / 2
+        half = (
+            half if half > 1e-12 * abs(middle) else abs(middle) or 1.0
+        )  # Constant, but for rounding.
         change = np.zeros((len(self), len(self)))
         for power in range(len(self)):
             expanded = np.polynomial.polynomial.polyfromroots([middle] * power)
             change[: power + 1, power] = expanded / half**power
         return self((values - middle) / half), change
+
+    def definition(self) -> dict[str, object]:
+        """All that the meaning of a coefficient depends on."""
+        if self.shape.spline:
+            return {"spline": self.shape.spline}
+        return (
+            {"functions": "powers"}
+            if self.is_polynomial
+            else {"functions": "legendre", "range": list(self.limits)}
+        )
 
     def labels(self) -> list[str]:
         if self.shape.spline:

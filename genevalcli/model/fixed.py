@@ -143,8 +143,8 @@ def _confounding(design: TraitDesign, trait: str) -> list[str]:
         # One mix of the zeroed columns shows every term that helps to explain them.
         mix = np.zeros(len(design.counts) + 1)
         mix[1 + columns[zeroed]] = np.random.default_rng(0).uniform(1, 2, len(zeroed))
-        matrix = design.user_matrix()
-        explained = design.to_user @ design.least_squares.solve(
+        matrix = design.working_matrix()
+        explained = design.to_working @ design.least_squares.solve(
             matrix @ mix - np.mean(matrix @ mix)
         )
         parts = {

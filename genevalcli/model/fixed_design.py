@@ -29,12 +29,25 @@ class SlopeBlock:
     slopes: list[Slopes]
     start: int  # its first column; they run level by level
     basis: Floats2  # by function and record of the trait
-    change: Floats2  # basis' = [1, the user's functions] @ change
+    change: Floats2  # basis' = [1, the working functions] @ change
     intercepts: Longs | None  # by level: the user's coefficient that absorbs the constant
 
     @property
     def within(self) -> FixedClass | None:
         return self.slopes[0].within
+
+    @property
+    def working(self) -> Floats2:
+        return _working_functions(self.slopes, self.intercepts is not None)
+
+    @property
+    def user_change(self) -> Floats2:
+        """As `change`, from the user's own functions."""
+        if self.intercepts is None:
+            return self.change
+        constants = np.concatenate([one.change[0] for one in self.slopes])
+        slopes = block_diag(*(one.change[1:] for one in self.slopes))
+        return np.vstack([self.change[0] + constants @ self.change[1:], slopes @ self.change[1:]])
 
     @property
     def levels(self) -> int:
@@ -67,24 +80,31 @@ class TraitDesign:
 
     @cached_property
     def to_user(self) -> sp.csr_array:
-        size, classes = len(self.counts), self.starts[-1]
-        slopes = [sp.kron(sp.eye_array(one.levels), one.change[1:]) for one in self.blocks]
-        matrix = sp.block_diag([sp.csr_array((1, 0)), sp.eye_array(classes), *slopes], format="csr")
-        for one in self.blocks:
-            if one.intercepts is not None:
-                places = (np.repeat(one.intercepts, len(one.basis)), one.columns.ravel())
-                matrix += sp.csr_array(
-                    (np.tile(one.change[0], one.levels), places), (size + 1, size)
-                )
-        return matrix @ sp.diags_array(1.0 * self.free)
+        return self._coefficients([one.user_change for one in self.blocks])
 
-    def user_matrix(self) -> sp.csr_array:
-        """The design for the user's coefficients."""
+    @cached_property
+    def to_working(self) -> sp.csr_array:
+        """As `to_user`, with slopes on the working functions, whatever a covariate's origin."""
+        return self._coefficients([one.change for one in self.blocks])
+
+    def working_matrix(self) -> sp.csr_array:
+        """The design for the coefficients of `to_working`."""
         values = [np.ones((self.matrix.shape[0], len(self.classes)))]
-        values += [one.values[self.rows] for block in self.blocks for one in block.slopes]
+        values += [block.working[self.rows] for block in self.blocks]
         matrix = self.matrix.copy()
         matrix.data = np.hstack(values).ravel()
         return sp.hstack([np.ones((matrix.shape[0], 1)), matrix], format="csr")
+
+    def _coefficients(self, changes: list[Floats2]) -> sp.csr_array:
+        size, classes = len(self.counts), self.starts[-1]
+        pairs = list(zip(self.blocks, changes, strict=True))
+        slopes = [sp.kron(sp.eye_array(one.levels), change[1:]) for one, change in pairs]
+        matrix = sp.block_diag([sp.csr_array((1, 0)), sp.eye_array(classes), *slopes], format="csr")
+        for one, change in pairs:
+            if one.intercepts is not None:
+                places = (np.repeat(one.intercepts, len(one.basis)), one.columns.ravel())
+                matrix += sp.csr_array((np.tile(change[0], one.levels), places), (size + 1, size))
+        return matrix @ sp.diags_array(1.0 * self.free)
 
     @property
     def log_determinant_shift(self) -> float:
@@ -92,7 +112,7 @@ class TraitDesign:
         return -2 * sum(
             np.log(
                 np.abs(
-                    np.broadcast_to(np.diag(one.change[1:]), one.columns.shape)[
+                    np.broadcast_to(np.diag(one.user_change[1:]), one.columns.shape)[
                         self.free[one.columns]
                     ]
                 )
@@ -177,6 +197,11 @@ def _redundant_levels(counts: Longs, starts: list[int]) -> Flags:
     return redundant
 
 
+def _working_functions(slopes: list[Slopes], anchored: bool) -> Floats2:
+    """Without an intercept to absorb a shift, the functions must be taken as they are."""
+    return np.hstack([one.stable if anchored else one.values for one in slopes])
+
+
 def _block(
     slopes: list[Slopes], start: int, rows: Flags, classes: list[FixedClass], skipped: set[int]
 ) -> SlopeBlock:
@@ -187,17 +212,13 @@ def _block(
             intercepts = np.zeros(len(within.levels.labels), int)
             intercepts[within.levels.of_record[rows]] = 1 + first + one.levels.of_record[rows]
 
-    # Without an intercept to absorb a shift, the functions must be taken as they are.
-    basis = np.vstack(
-        [(one.values if intercepts is None else one.stable)[rows].T for one in slopes]
-    )
+    basis = _working_functions(slopes, intercepts is not None)[rows].T.copy()
     change = np.eye(len(basis) + 1)[:, 1:]
     if intercepts is not None:
-        change[0] = np.concatenate([one.change[0] for one in slopes]) - basis.mean(axis=1)
-        change[1:] = block_diag(*(one.change[1:] for one in slopes))
-        basis -= basis.mean(axis=1, keepdims=True)
+        change[0] = -basis.mean(axis=1)
+        basis += change[0][:, None]
     for j, vector in enumerate(basis):
-        size = max(np.sqrt(np.mean(vector**2)), 1e-6 * abs(change[0, j]))
+        size = np.sqrt(np.mean(vector**2)) if intercepts is None else 1.0
         for _ in range(2 if j else 0):  # The second pass removes the rounding of the first.
             overlap = basis[:j] @ vector / len(vector)
             vector -= overlap @ basis[:j]

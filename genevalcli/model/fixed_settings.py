@@ -11,7 +11,7 @@ from genevalcli.config.schema import Config, Covariate
 from genevalcli.errors import Key, SettingError
 from genevalcli.model.curves import Basis
 from genevalcli.model.levels import Levels, class_levels
-from genevalcli.model.needs import crossed, individual_column, unknown_codes
+from genevalcli.model.needs import crossed, individual_column
 from genevalcli.model.records import Records
 from genevalcli.pedigree.breeds import breed_composition
 
@@ -40,10 +40,7 @@ class Slopes:
 
 def fixed_settings(config: Config, records: Records) -> tuple[list[FixedClass], list[Slopes]]:
     def fixed_class(term: str, traits: list[int]) -> FixedClass:
-        unknown = unknown_codes(config, term)
-        return FixedClass(
-            term, class_levels(records.table, term, records.using(traits), unknown), traits
-        )
+        return FixedClass(term, class_levels(records.table, term, records.using(traits)), traits)
 
     classes: list[FixedClass] = []
     slopes: list[Slopes] = []

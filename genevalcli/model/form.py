@@ -17,8 +17,6 @@ from genevalcli.model.relationship import Relationship
 # The residual's is larger because it is inverted, where a random effect's only scales columns.
 RANDOM_FLOOR = 1e-10
 RESIDUAL_FLOOR = 1e-7
-# Fixed groups enter the equations divided by Λ, so an effect that has them needs more too.
-GROUPED_FLOOR = 1e-7
 
 
 def connected(links: Flags2) -> Flags2:
@@ -137,6 +135,13 @@ class GroupBase:
 
     null: Floats2
     measure: sp.csr_array
+    weakest: float  # the least information on a difference between groups, per unknown parent
+
+    @property
+    def floor(self) -> float:
+        """For the grouped effects. The groups enter the equations divided by Λ, and what the
+        records say of them is a difference of large numbers that must outlast rounding."""
+        return float(np.clip(1e-9 / self.weakest, 1e-7, 1e-4))
 
     def rebased(self, effects: np.ndarray) -> np.ndarray:
         """For a vector of effects, or for each column of a matrix."""

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import block_diag, qr
+from scipy.linalg import block_diag, eigh, qr
 
-from genevalcli.compiled import Floats, Floats2
+from genevalcli.compiled import Floats, Floats2, Longs
 from genevalcli.linalg.rank import DEPENDENT
 from genevalcli.machine import require_memory
 from genevalcli.model.fixed import FixedEffects
@@ -18,14 +18,17 @@ class GroupsOfTrait(NamedTuple):
         float  # what the groups add to log|X'X|, with the components in the user's units
     )
     shift: float  # what the restricted log-likelihood gains in those units
-    unestimable: int  # differences between animals that the records leave open
+    # The differences between animals that the records leave open, as changes to the fixed effects.
+    unestimable: Floats2
+    weakest: float = 1.0  # the least information on a difference, for each unknown parent in it
 
 
 def group_base(
-    model: Model, fixed: FixedEffects, scales: Floats
+    model: Model, fixed: FixedEffects, scales: Floats, animals: list[Longs]
 ) -> tuple[GroupBase, list[GroupsOfTrait]]:
     """The base, and what the records say of each trait's groups.
 
+    `animals` gives the levels of each random term that are reported.
     Among the solutions, this picks the one whose groups have the least sum of squares, each
     weighted by the unknown parents it stands for. So the groups average zero, and a group that
     the records cannot tell from the fixed effects is taken to be average.
@@ -48,6 +51,9 @@ def group_base(
     shares = [
         term.relationship.from_groups(np.eye(term.relationship.groups)) for _, term in grouped
     ]
+    shown = [
+        own for own, term in zip(animals, model.random, strict=True) if term.relationship.groups
+    ]
     weights = np.zeros(size)
     for start, term in grouped:
         counts = term.relationship.group_sizes
@@ -57,11 +63,13 @@ def group_base(
     for trait, design in enumerate(fixed.designs):
         # Each of the trait's components has a column for every group.
         owners, columns, bases = [], [], []
-        for (start, term), share in zip(grouped, shares, strict=True):
+        for (start, term), share, levels in zip(grouped, shares, shown, strict=True):
             own = sorted({one.component for one in term.columns if one.trait == trait})
             bases.append(np.kron(term.covariance.basis[np.ix_(own, own)], np.eye(share.shape[1])))
             for component in own:
-                owners.append((start + component + term.width * np.arange(term.levels), share))
+                owners.append(
+                    (start + component + term.width * np.arange(term.levels), share, levels)
+                )
                 columns.append(
                     sum(
                         share[term.slots[one.slot][design.rows]]
@@ -71,14 +79,15 @@ def group_base(
                     )
                 )
         if not columns:
-            by_trait.append(GroupsOfTrait(0.0, 0.0, 0))
+            by_trait.append(GroupsOfTrait(0.0, 0.0, np.zeros((len(design.counts), 0))))
             continue
         matrix = np.hstack(columns)
         coefficients = design.least_squares.solve(matrix)
         lengths = np.sqrt(np.einsum("rg,rg->g", matrix, matrix))
         lengths[lengths == 0] = 1
         matrix -= design.matrix @ coefficients
-        values, vectors = np.linalg.eigh(matrix.T @ matrix / np.outer(lengths, lengths))
+        products = matrix.T @ matrix
+        values, vectors = np.linalg.eigh(products / np.outer(lengths, lengths))
         lost = values < DEPENDENT
         basis = block_diag(*bases)
         directions = np.linalg.qr(vectors[:, lost] / lengths[:, None])[0]
@@ -91,17 +100,23 @@ def group_base(
 
         null = np.zeros((size, directions.shape[1]))
         null[fixed.equations[trait]] = -coefficients @ directions
-        cuts = np.cumsum([share.shape[1] for _, share in owners])[:-1]
+        cuts = np.cumsum([share.shape[1] for _, share, _ in owners])[:-1]
         moving = []
-        for (equations, share), part in zip(owners, np.split(directions, cuts), strict=True):
+        for (equations, share, levels), part in zip(
+            owners, np.split(directions, cuts), strict=True
+        ):
             null[equations] = share @ part
-            animals = null[equations[share.shape[1] :]]
-            moving.append(animals - animals.mean(axis=0))
+            moved = null[equations[levels]]
+            moving.append((moved - moved.mean(axis=0)) / np.sqrt(len(moved)))
         # Only a direction that moves some animals against others spoils a comparison.
-        spreads = np.linalg.eigvalsh(sum(one.T @ one for one in moving))
-        by_trait.append(
-            GroupsOfTrait(log_determinant, shift, int(np.count_nonzero(spreads > 1e-8)))
+        sizes = (null.T * weights) @ null / weights.sum()
+        spreads, mixes = eigh(sum(one.T @ one for one in moving), sizes)
+        unestimable = null[fixed.equations[trait]] @ mixes[:, spreads > 1e-10]
+        parents = np.concatenate(
+            [weights[equations[: share.shape[1]]] for equations, share, _ in owners]
         )
+        weakest = eigh(products, np.diag(parents), eigvals_only=True)[lost.sum() :].min(initial=1.0)
+        by_trait.append(GroupsOfTrait(log_determinant, shift, unestimable, weakest))
         nulls.append(null)
 
     null = np.hstack(nulls)
@@ -111,7 +126,7 @@ def group_base(
         sp.csr_array(np.linalg.solve(weighted @ null[groups], weighted))
         @ sp.eye_array(size, format="csr")[groups]
     )
-    return GroupBase(null, measure), by_trait
+    return GroupBase(null, measure, max(min(one.weakest for one in by_trait), 1e-12)), by_trait
 
 
 def _largest_minor(directions: Floats2) -> float:

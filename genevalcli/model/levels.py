@@ -20,7 +20,7 @@ class Levels:
 
 
 def class_codes(
-    table: Stack, terms: Sequence[str], needed: Sequence[Flags], unknown: Sequence[str] = ()
+    table: Stack, terms: Sequence[str], needed: Sequence[Flags]
 ) -> tuple[list[Longs], pa.Array]:
     """One sorted set of levels for several columns, each of which may be a cross.
 
@@ -29,7 +29,7 @@ def class_codes(
     parts = [table.take(rows) for rows in needed]
     codes, labels = None, None
     for columns in zip(*map(crossed, terms), strict=False):
-        texts = [part.text(column, unknown) for part, column in zip(parts, columns, strict=True)]
+        texts = [part.text(column) for part, column in zip(parts, columns, strict=True)]
         inner, inner_labels = encode_sorted(pa.concat_arrays(texts))
         if codes is None or labels is None:
             codes, labels = inner, inner_labels
@@ -46,9 +46,9 @@ def class_codes(
     return list(spread), labels
 
 
-def class_levels(table: Stack, term: str, needed: Flags, unknown: Sequence[str] = ()) -> Levels:
+def class_levels(table: Stack, term: str, needed: Flags) -> Levels:
     """The levels of one class, with a fresh one for each record that needs it and has none."""
-    (codes,), labels = class_codes(table, [term], [needed], unknown)
+    (codes,), labels = class_codes(table, [term], [needed])
     fresh = np.flatnonzero((codes < 0) & needed)
     codes[fresh] = len(labels) + np.arange(len(fresh))
     return Levels(as_slot(codes), pa.concat_arrays([labels, own_labels(table, term, fresh)]))

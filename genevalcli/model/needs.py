@@ -1,7 +1,7 @@
 """The columns that a model needs of its records, and what to do where they are missing."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from genevalcli.config.schema import UNKNOWN_PARENTS, Config, RandomEffect
 from genevalcli.errors import Key, SettingError
@@ -17,7 +17,8 @@ class Need:
     traits: list[str] | None  # as the config names them
     missing: str = "drop"
     numeric: bool = False
-    unknown: Sequence[str] = ()  # further codes for missing, in a column of animals
+    # Further codes for missing, in its columns of animals.
+    unknown: dict[str, Sequence[str]] = field(default_factory=dict)
 
 
 def crossed(term: str) -> list[str]:
@@ -72,9 +73,8 @@ def _needs(config: Config) -> Iterator[Need]:
     model = config.model
 
     def labels(key: Key, term: str, traits: list[str] | None, missing: str, name: str = "") -> Need:
-        return Need(
-            key, name or term, crossed(term), traits, missing, False, unknown_codes(config, term)
-        )
+        unknown = {column: unknown_codes(config, column) for column in crossed(term)}
+        return Need(key, name or term, crossed(term), traits, missing, False, unknown)
 
     def numbers(key: Key, column: str, traits: list[str] | None, missing: str = "drop") -> Need:
         return Need(key, column, crossed(column), traits, missing, True)
@@ -106,8 +106,10 @@ def _needs(config: Config) -> Iterator[Need]:
             traits = maternal.traits or effect.traits
             yield labels((*key, "maternal"), maternal.column, traits, effect.missing)
         if effect.curve:
+            reared = (maternal and maternal.traits) or []
+            traits = effect.traits and effect.traits + reared
             missing = "error" if effect.missing == "error" else "drop"
-            yield numbers((*key, "curve"), effect.curve.column, effect.traits, missing)
+            yield numbers((*key, "curve"), effect.curve.column, traits, missing)
 
     key, weights = ("model", "residual"), model.residual.weights
     if model.residual.by:

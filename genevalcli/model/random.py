@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import block_diag
 
-from genevalcli.compiled import Flags2, Floats, Floats2
+from genevalcli.compiled import Flags2, Floats, Floats2, Floats3
 from genevalcli.config.schema import Config, Curve, OwnRelationship, RandomEffect, ReducedRank
 from genevalcli.errors import InputError, Key, SettingError
 from genevalcli.model.covariances import CovariancePlan
 from genevalcli.model.curves import Basis
-from genevalcli.model.form import GROUPED_FLOOR, RANDOM_FLOOR, Column, Covariance, RandomTerm
+from genevalcli.model.form import RANDOM_FLOOR, Column, Covariance, RandomTerm
 from genevalcli.model.levels import as_slot
-from genevalcli.model.needs import effect_columns, individual_column, unknown_codes
+from genevalcli.model.needs import effect_columns, individual_column
 from genevalcli.model.random_levels import (
     RandomLevels,
     Slots,
@@ -53,7 +53,7 @@ class RandomEffectOf:
     weights: list[float]  # of the direct slots; a maternal slot follows them
     curve: Basis | None
     times: Floats | None  # the curve's column
-    moments: Floats2  # the mean product of the curve's functions over the records
+    moments: Floats3  # by trait: the mean product of the standard functions over its records
     standard: Floats2  # upper triangular: the functions times this are fit to compute with
     role: str | None  # `animal` or `sire` if the effect has a heritability
     individual: bool  # whether its levels are the recorded individuals
@@ -63,6 +63,13 @@ class RandomEffectOf:
     def genetic(self) -> bool:
         """Whether its solutions are breeding values."""
         return self.settings.relationship not in ("none", "dominance")
+
+    @property
+    def genetic_multiple(self) -> float:
+        """The genetic variance over this effect's. A sire passes on half its breeding value."""
+        weights = effect_columns(self.name, self.settings)
+        sires = [weight for column, weight in weights.items() if role_of(column) == "sire"]
+        return (sires or self.weights)[0] ** 2 * (4 if self.role == "sire" else 1)
 
     @cached_property
     def most_records(self) -> dict[str, int]:
@@ -115,9 +122,10 @@ class RandomEffectOf:
             basis=np.kron(np.diag(scales[traits] / size), self.standard),
             guess=np.kron(guess, spread if order > 1 else [[1.0]]),
             informed=np.kron(informed, np.ones((order, order), bool)),
-            floor=GROUPED_FLOOR if self.levels.relationship.groups else RANDOM_FLOOR,
+            floor=RANDOM_FLOOR,
             diagonal=structure == "diagonal",
             rank=structure.rank if isinstance(structure, ReducedRank) else None,
+            curve=self.curve.definition() if self.curve else None,
         )
 
     def term(self, covariance: Covariance) -> RandomTerm:
@@ -165,7 +173,7 @@ def random_effect(
     role = _role(config, name)
     levels = _levels(config, name, records, slots, inheritance, folder, role)
 
-    curve, times, moments, standard = None, None, np.eye(1), np.eye(1)
+    curve, times, moments, standard = None, None, np.ones((len(records.traits), 1, 1)), np.eye(1)
     if settings.curve:
         rows = np.any(needed, axis=0)
         times = records.table.numbers(settings.curve.column)
@@ -174,7 +182,11 @@ def random_effect(
         )
         _check_curve(config, name, settings.curve, curve)
         times = np.where(rows, times, curve.limits[0])
-        moments, standard = _standardise(curve, times[rows], settings)
+        standard = _standardise(curve, times[rows], settings)
+        functions = curve(times) @ standard
+        moments = np.array(
+            [functions[own].T @ functions[own] / own.sum() for own in records.observed.T]
+        )
     order = len(standard)
     kinds = [(trait, False) for trait in direct] + [(trait, True) for trait in reared]
     parts = [
@@ -224,13 +236,12 @@ def _levels(
     role: str | None,
 ) -> RandomLevels:
     settings, source = config.model.random[name], config.pedigree
-    unknown = [code for column in slots.columns for code in unknown_codes(config, column)]
     if isinstance(settings.relationship, OwnRelationship):
-        return supplied_levels(records, slots, settings.relationship, folder, unknown)
+        return supplied_levels(records, slots, settings.relationship, folder)
     if settings.relationship == "none":
         if len({column.count("*") for column in slots.columns}) > 1:
             raise SettingError(("model", "random", name), "its columns must all be crossed alike.")
-        return independent_levels(records, slots, unknown)
+        return independent_levels(records, slots)
     assert inheritance and source
     if settings.relationship == "dominance":
         if source.kind == "sire-mgs":
@@ -248,7 +259,7 @@ def _role(config: Config, name: str) -> str | None:
         genetic = effect.relationship not in ("none", "dominance")
         if effect.role:
             return effect.role
-        if role_of(columns[0]) == "sire" and effect.relationship != "dominance":
+        if "sire" in map(role_of, columns) and effect.relationship != "dominance":
             return "sire"
         return "animal" if genetic and columns == [individual_column(config)] else None
 
@@ -274,16 +285,15 @@ def _check_curve(config: Config, name: str, settings: Curve, curve: Basis) -> No
             raise SettingError(key, f"{time:g} is outside the curve's range, {low:g} to {high:g}.")
 
 
-def _standardise(curve: Basis, times: Floats, settings: RandomEffect) -> tuple[Floats2, Floats2]:
-    """The functions' mean products, and a change of basis that gives them a mean square of 1.
+def _standardise(curve: Basis, times: Floats, settings: RandomEffect) -> Floats2:
+    """A change of basis that gives the functions a mean square of 1.
 
     They are also made orthogonal, unless single entries of their covariance matrix are held.
     """
-    values = curve(times)
-    moments = values.T @ values / len(times)
     stable, change = curve.stable(times)
     triangle = np.linalg.qr(stable / np.sqrt(len(times)), mode="r")
     independent = len(triangle) == len(curve) and np.abs(np.diag(triangle)).min() > 1e-6
     if independent and not (settings.hold or settings.structure == "diagonal"):
-        return moments, change @ np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
-    return moments, np.diag(np.where(np.diag(moments) > 0, np.diag(moments), 1.0) ** -0.5)
+        return change @ np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
+    squares = np.mean(curve(times) ** 2, axis=0)
+    return np.diag(np.where(squares > 0, squares, 1.0) ** -0.5)

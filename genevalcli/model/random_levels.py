@@ -1,6 +1,5 @@
 """The levels of a random effect, on each record and in their relationship."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,11 +31,12 @@ class RandomLevels:
     relationship: Relationship
     labels: pa.Array  # of the levels that are reported
     shown: Longs  # and where those are
+    groups: pa.Array | None = None  # the labels of the leading levels, if those are groups
     checksums: dict[str, str] = field(default_factory=dict)
 
 
-def independent_levels(records: Records, slots: Slots, unknown: Sequence[str]) -> RandomLevels:
-    codes, labels = class_codes(records.table, slots.columns, slots.needed, unknown)
+def independent_levels(records: Records, slots: Slots) -> RandomLevels:
+    codes, labels = class_codes(records.table, slots.columns, slots.needed)
     labels = pa.concat_arrays([labels, _give_own_levels(records, slots, codes, len(labels))])
     return RandomLevels(
         codes, Relationship.independent(len(labels)), labels, np.arange(len(labels))
@@ -75,8 +75,10 @@ def pedigree_levels(
     if inheritance.base and inheritance.base.kind == "fixed":
         relationship.groups, relationship.from_groups = groups, inheritance.from_groups
         assert original.base
-        relationship.group_sizes = np.bincount(original.base.of_parent.ravel() + 1)[1:]
-    return RandomLevels(codes, relationship, pedigree.ids, first + pedigree.genotype)
+        sizes = np.bincount(original.base.of_parent.ravel() + 1)[1:]
+        relationship.group_sizes = np.append(sizes, 2 * unrelated)[:groups]
+    labels = inheritance.base.labels if inheritance.base else None
+    return RandomLevels(codes, relationship, pedigree.ids, first + pedigree.genotype, labels)
 
 
 def dominance_levels(records: Records, slots: Slots) -> RandomLevels:
@@ -95,14 +97,12 @@ def dominance_levels(records: Records, slots: Slots) -> RandomLevels:
 
 
 def supplied_levels(
-    records: Records, slots: Slots, source: OwnRelationship, folder: Path, unknown: Sequence[str]
+    records: Records, slots: Slots, source: OwnRelationship, folder: Path
 ) -> RandomLevels:
     ids, relationship, table = read_relationship(source, folder)
     codes = []
     for column, needed in zip(slots.columns, slots.needed, strict=True):
-        labels = records.table.text(
-            column, [code for code in unknown if code not in ids.to_pylist()]
-        )
+        labels = records.table.text(column)
         codes.append(pc.index_in(labels, ids).fill_null(-1).to_numpy().astype(np.int64))
         records.table.refuse(
             needed & (codes[-1] < 0) & labels.is_valid().to_numpy(zero_copy_only=False),
@@ -114,7 +114,7 @@ def supplied_levels(
         relationship, len(_give_own_levels(records, slots, codes, len(ids)))
     )
     checksums = {table.name: table.checksum} if table.checksum else {}
-    return RandomLevels(codes, relationship, ids, np.arange(len(ids)), checksums)
+    return RandomLevels(codes, relationship, ids, np.arange(len(ids)), checksums=checksums)
 
 
 def _give_own_levels(records: Records, slots: Slots, codes: list[Longs], first: int) -> pa.Array:

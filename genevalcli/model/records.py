@@ -14,7 +14,7 @@ from genevalcli.io.labels import encode, encode_sorted
 from genevalcli.io.stack import Stack
 from genevalcli.io.table import match_name, to_flags
 from genevalcli.model.data_files import DataFile, Note, read_data_file
-from genevalcli.model.needs import Need, animal_columns, individual_column, needs, unknown_codes
+from genevalcli.model.needs import Need, animal_columns, individual_column, needs
 from genevalcli.model.screening import used_columns
 from genevalcli.model.traits import Traits
 from genevalcli.pedigree.building import Pedigree, load_pedigree
@@ -54,7 +54,8 @@ def read_records(config: Config, folder: Path) -> Records:
         else {("data",): config.data}
     )
     files = [read_data_file(key, source, columns, folder) for key, source in sources.items()]
-    table = Stack([one.table for one in files])
+    unknown = {column: codes for need in required for column, codes in need.unknown.items()}
+    table = Stack([one.table for one in files], unknown=unknown)
     notes = [note for one in files for note in one.notes]
     traits, response, held = _response(config, files, table, notes)
 
@@ -225,7 +226,7 @@ def _apply_missing_rules(
         lacking = [
             np.isnan(table.numbers(column))
             if need.numeric
-            else to_flags(table.text(column, need.unknown).is_null())
+            else to_flags(table.text(column).is_null())
             for column in need.columns
         ]
         if not np.any(lacking):
@@ -252,7 +253,7 @@ def _refuse_copied_traits(config: Config, records: Records) -> None:
         return
     animal = records.animals.get(column)
     if animal is None:
-        animal, _ = encode(records.table.text(column, unknown_codes(config, column)))
+        animal, _ = encode(records.table.text(column))
     order = np.argsort(animal, kind="stable")
     for trait, name in enumerate(records.traits.names):
         rows = order[records.observed[order, trait] & (animal[order] >= 0)]

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from genevalcli.compiled import Flags2, Floats, Floats2, Indices, Longs
+from genevalcli.config.matrices import checked_matrix
 from genevalcli.config.schema import Config
 from genevalcli.errors import SettingError, listing
 from genevalcli.model.covariances import CovariancePlan
@@ -79,6 +80,9 @@ def residual_of(config: Config, records: Records) -> ResidualOf:
                 (*KEY, "variance"),
                 f"no variance is given for the class {listing(lacking)}. Add it.",
             )
+
+    for label, rows in settings.variance.items() if isinstance(settings.variance, dict) else ():
+        checked_matrix(rows, records.traits.names, (*KEY, "variance", label))
 
     seen = pa.array(observed @ (1 << np.arange(observed.shape[1]))).dictionary_encode()
     kinds = np.sort(seen.dictionary.to_numpy())

@@ -45,7 +45,7 @@ def used_columns(config: Config, required: Sequence[Need]) -> UsedColumns:
     labels: dict[str, Sequence[str]] = {one.split_by: () for one in traits if one.split_by}
     for need in required:
         labels |= {
-            one: need.unknown for one in need.columns if not (need.numeric or one in animals)
+            one: need.unknown[one] for one in need.columns if not (need.numeric or one in animals)
         }
     numbers = [one for need in required if need.numeric for one in need.columns]
     names = [one.name for one in traits]

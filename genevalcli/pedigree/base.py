@@ -41,7 +41,13 @@ def base_of(pedigree: Pedigree, source: PedigreeSource) -> Base | None:
                 f"{listing(unused)} is repeated, or is no animal's parent in "
                 f"{pedigree.source.table.name}. Correct the spelling, or remove it.",
             )
-        of_parent, labels = pedigree.coded, pa.array(codes)
+        of_parent = pedigree.coded
+        # Beside fixed groups, the other unknown parents are one more. Left as the base, however
+        # few they were, every error would be measured against them.
+        rest = (of_parent < 0) & (pedigree.parents < 0)
+        if source.groups and not source.groups.random and rest.any():
+            of_parent, codes = np.where(rest, len(codes), of_parent), [*codes, "no code"]
+        labels = pa.array(codes)
     else:
         return None
     if len(labels) > MAX_GROUPS:

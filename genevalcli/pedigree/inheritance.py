@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2, Longs, Longs2
@@ -94,6 +95,10 @@ class Inheritance:
                 coefficients[:count] = (
                     np.append(np.diag(base.covariance), 0)[of_parent[:count, 0]] / 2
                 )
+            if base.kind == "fixed" and unrelated:
+                of_parent[len(dams_of) : count] = self.groups
+                labels = pa.concat_arrays([base.labels, pa.array(["no ID"])])
+                base = replace(base, labels=labels, covariance=np.eye(len(labels)))
             base = replace(base, of_parent=of_parent)
         shares, base_shares = (
             np.pad(one, top, constant_values=0.5) for one in (self.shares, self.base_shares)

@@ -29,9 +29,13 @@ def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str,
             random += _effect_rows(
                 effect.name, effect, estimates, effect.levels.labels, effect.levels.shown
             )
-        elif base and effect.settings.relationship == "pedigree":
+        elif base and (groups := effect.levels.groups):
             name = f"{effect.name}_{'metafounder' if base.kind == 'metafounders' else 'group'}"
-            rows = _effect_rows(name, effect, estimates, base.labels, np.arange(len(base.labels)))
+            if (errors := estimates.error_variances) is not None:
+                # A group that is only taken to be average has no error to show.
+                assumed = errors < 1e-9 * errors.max(axis=0)
+                estimates = Estimates(estimates.values, np.where(assumed, np.nan, errors))
+            rows = _effect_rows(name, effect, estimates, groups, np.arange(len(groups)))
             (fixed if base.kind == "fixed" else random).extend(rows)
 
     tables = {}

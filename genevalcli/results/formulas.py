@@ -6,6 +6,7 @@ draws and the derivatives behind standard errors.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
@@ -17,8 +18,6 @@ from genevalcli.results.timeline import Timeline
 
 VARIANCE = "variance"
 PHENOTYPIC = "phenotypic"
-# A sire passes on half its breeding value, and so a quarter of the genetic variance.
-GENETIC_MULTIPLE = {"animal": 1, "sire": 4}
 
 Times = tuple[float, float] | None
 
@@ -34,6 +33,10 @@ class Quantity:
     entries: list[tuple[int, int, int]] = field(default_factory=list)
     times: Times = None
 
+    def is_a(self, *parameters: str) -> bool:
+        """The user's own functions, which have no effect, may have any name."""
+        return self.effect is not None and self.parameter in parameters
+
     @property
     def name(self) -> str:
         traits = dict.fromkeys((self.first, self.second))
@@ -44,8 +47,7 @@ class Quantity:
 def heritability_formulas(description: Description) -> dict[str, str]:
     counted = []
     for one in description.effects:
-        multiple = np.sum(np.square(one.weights))
-        own = [one.name if multiple == 1 else f"{multiple:g} * {one.name}"]
+        own = [_times(np.sum(np.square(one.weights)), one.name)]
         own += [f"{one.name}_maternal"] * bool(one.settings.maternal)
         own += [f"cov({one.name}, {one.name}_maternal)"] * bool(
             one.settings.maternal and _kinship(one)
@@ -53,10 +55,14 @@ def heritability_formulas(description: Description) -> dict[str, str]:
         counted += own * one.settings.in_phenotypic_variance
     total = " + ".join([*counted, "residual"])
     return {
-        one.name: f"{'4 * ' * (one.role == 'sire')}{one.name} / ({total})"
+        one.name: f"{_times(one.genetic_multiple, one.name)} / ({total})"
         for one in description.effects
         if one.role
     }
+
+
+def _times(multiple: float, name: str) -> str:
+    return name if multiple == 1 else f"{multiple:g} * {name}"
 
 
 def _kinship(effect: RandomEffectOf) -> float:
@@ -66,12 +72,17 @@ def _kinship(effect: RandomEffectOf) -> float:
 
 @dataclass(frozen=True)
 class Formulas:
-    """The definitions, for matrices in the user's units. Without times, a curve is averaged."""
+    """The definitions, for matrices in internal units. Without times, a curve is averaged."""
 
     model: Model
     description: Description
-    values: list[np.ndarray]
+    internal: list[np.ndarray]
     timeline: Timeline | None
+
+    @cached_property
+    def values(self) -> list[np.ndarray]:
+        pairs = zip(self.model.covariances, self.internal, strict=True)
+        return [one.in_user_units(matrix) for one, matrix in pairs]
 
     def components(self) -> Iterator[Quantity]:
         for index, one in enumerate(self.model.covariances):
@@ -179,7 +190,7 @@ class Formulas:
             effect, variance = effects[index], self._between(index, part, part, times)
             yield ratio("variance_ratio", effect.name, part.name, variance, [(index, part)])
             if effect.role == "animal" or (effect.role and not part.maternal):
-                genetic = GENETIC_MULTIPLE[effect.role] * variance
+                genetic = (1 if part.maternal else effect.genetic_multiple) * variance
                 yield ratio("heritability", effect.name, part.name, genetic, [(index, part)])
             pair = [one for one in own if one[0] == index]
             if effect.role == "animal" and part.maternal and len(pair) == 2:
@@ -191,7 +202,11 @@ class Formulas:
                 )
                 yield ratio("total_heritability", effect.name, name, value, pair)
 
-        lasting = [(index, part) for index, part in own if effects[index].individual]
+        lasting = [
+            (index, part)
+            for index, part in own
+            if effects[index].individual and effects[index].settings.in_phenotypic_variance
+        ]
         if any(
             effects[index].most_records[part.name] > 1
             for index, part in lasting
@@ -225,12 +240,16 @@ class Formulas:
     def _between(self, index: int, this: Part, that: Part, times: Times) -> np.ndarray:
         """The covariance of two parts of one level."""
         effect = self.description.effects[index]
-        moments = effect.moments
+        moments = (effect.moments[this.trait] + effect.moments[that.trait]) / 2
         if times and effect.curve and self._follows_timeline(effect):
-            moments = np.outer(*effect.curve(np.array(times)))
-        return np.sum(
-            self.values[index][..., this.components, that.components] * moments, axis=(-2, -1)
+            moments = np.outer(*effect.curve(np.array(times)) @ effect.standard)
+        # The user's own functions can be nearly collinear, so this stays with the standard ones.
+        basis = self.model.covariances[index].basis
+        units = (
+            np.diag(basis)[[this.components.start, that.components.start]] / effect.standard[0, 0]
         )
+        own = self.internal[index][..., this.components, that.components]
+        return units.prod() * np.sum(own * moments, axis=(-2, -1))
 
     def _contribution(self, index: int, first: int, second: int, times: Times) -> np.ndarray:
         """What an effect adds to the covariance of two traits on one record."""

@@ -30,7 +30,7 @@ class Definitions:
     def quantities(self, matrices: list[np.ndarray], curves: bool = True) -> list[Quantity]:
         """Every variance and covariance, then every genetic parameter, in the user's units."""
         values = [
-            one.in_user_units(matrix * (one.informed | ~one.free))
+            matrix * (one.informed | ~one.free)
             for one, matrix in zip(self.model.covariances, matrices, strict=True)
         ]
         at = Formulas(self.model, self.description, values, self._timeline)

@@ -33,7 +33,7 @@ def run_record(
         "counts": _counts(model, description),
         "heritability_formula": heritability_formulas(description),
         "base": _base(description),
-        "curve_ranges": {one.name: one.curve.limits for one in description.effects if one.curve},
+        "curves": {one.name: one.curve.definition() for one in description.effects if one.curve},
         "priors": _priors(model, config.method == "gibbs"),
         "comparison": fit_signature(config, model, description)
         if config.method == "reml"

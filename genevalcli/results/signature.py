@@ -1,11 +1,13 @@
 """What `geneval compare` must know of a fit to tell whether likelihoods can be compared."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from genevalcli.config.schema import Config
 from genevalcli.model.building import Description
+from genevalcli.model.fixed_settings import MEAN, Slopes
 from genevalcli.model.form import Covariance, Model
 from genevalcli.model.needs import crossed, effect_columns
 from genevalcli.model.random import RandomEffectOf
@@ -16,8 +18,9 @@ FREE = "free"
 def fit_signature(config: Config, model: Model, description: Description) -> dict[str, Any]:
     """None of it depends on the order of rows, levels, terms or traits."""
     response, designs = description.records.response, description.fixed.designs
-    records, fixed, terms = {}, {}, []
-    determinant = description.group_log_determinant
+    records, fixed = {}, {}
+    terms: list[list[Any]] = []  # trait, the columns of a class, and a function within it
+    determinant = sum(one.log_determinant for one in description.groups)
     for trait, (name, design) in enumerate(zip(description.traits, designs, strict=True)):
         values = response[design.rows, trait]
         sizes = np.abs(values - description.means[trait])
@@ -30,15 +33,15 @@ def fit_signature(config: Config, model: Model, description: Description) -> dic
         # The same residual spread means the same span, and the same determinant the same units.
         determinant += design.least_squares.log_determinant + design.log_determinant_shift
         fixed[name] = [int(design.free.sum()), float(description.scales[trait])]
-        terms += [f"{name}: {one.name}" for one in design.classes if len(one.levels.labels) > 1]
+        terms += [[name, _columns(one.name), None] for one in design.classes if one.name != MEAN]
         terms += [
-            f"{name}: {one.name} {label}"
+            [name, _columns(one.within.name) if one.within else [], function]
             for block in design.blocks
             for one in block.slopes
-            for label in one.labels
+            for function in _functions(one)
         ]
-    if model.group_base:
-        terms.append(f"groups {description.group_log_determinant:.6g}")
+    if description.groups:
+        terms.append([None, [], f"groups {config.pedigree and config.pedigree.groups}"])
 
     settings = config.model.residual
     matrices = [
@@ -49,7 +52,7 @@ def fit_signature(config: Config, model: Model, description: Description) -> dic
         "records": records,
         "fixed": fixed,
         "fixed_determinant": float(determinant),
-        "fixed_terms": sorted(terms),
+        "fixed_terms": terms,
         "fixed_rank": model.rank,
         "variance_parameters": sum(map(_count, model.covariances)),
         "random": matrices,
@@ -57,6 +60,16 @@ def fit_signature(config: Config, model: Model, description: Description) -> dic
         "residual_by": settings.by,
         "residual": [_entries(one) for one in model.residual.covariances],
     }
+
+
+def _columns(term: str) -> list[str]:
+    return sorted(crossed(term.casefold()))
+
+
+def _functions(slopes: Slopes) -> list[str]:
+    """Powers and Legendre polynomials of one order have one span, and so one name."""
+    column = slopes.name.partition(" within ")[0].casefold()
+    return [f"{column} {re.sub(r'^L', '^', label or '^1')}" for label in slopes.labels]
 
 
 def _count(covariance: Covariance) -> int:
@@ -88,18 +101,27 @@ def _effect(
     elif relationship not in ("none", "dominance"):
         relationship = f"matrix {effect.levels.relationship.log_determinant:.8g}"
     columns = effect_columns(effect.name, settings)
-    spline = curve and curve.shape.spline
+    # An unstructured matrix is the same model in any basis of the same span.
+    definition = curve.definition() if curve else None
+    any_basis = bool(covariance.free.all())
+    if definition and any_basis:
+        definition = {"spline": definition.get("spline")}
+    response = np.nan_to_num(description.records.response - description.means)
+    codes = effect.levels.codes[0] + 1
     return {
         "name": effect.name,
-        "levels": sorted(
-            ["*".join(sorted(crossed(name.casefold()))), weight] for name, weight in columns.items()
-        ),
+        "levels": sorted([_columns(name), weight] for name, weight in columns.items()),
+        # A fingerprint of which records share a level.
+        "grouping": {
+            part.name: float(np.sum(np.bincount(codes, response[:, part.trait]) ** 2))
+            for part in effect.parts
+            if not part.maternal and len(columns) == 1
+        },
         "relationship": relationship,
         "maternal": settings.maternal and settings.maternal.column,
-        "curve": settings.curve
-        and curve
-        and [settings.curve.column, spline or (None if curve.is_polynomial else curve.limits)],
-        "spline": bool(spline),
-        "entries": _entries(covariance, "" if spline else "_L0"),
+        "curve": settings.curve and [settings.curve.column, definition],
+        "entries": _entries(
+            covariance, "_L0" if any_basis or not (curve and curve.shape.spline) else ""
+        ),
         "rank": covariance.rank,
     }

@@ -58,7 +58,7 @@ def variance_tables(
         }
         | {name: rounded(values) for name, values in numbers.items()}
     )
-    component = np.array([one.parameter == VARIANCE for one in found]) & ~on_curve
+    component = np.array([one.is_a(VARIANCE) for one in found]) & ~on_curve
     parameters = rows
     if intervals:
         limits = np.array([intervals.get(one.name, (np.nan, np.nan)) for one in found])
@@ -80,7 +80,7 @@ def _status(definitions: Definitions, variances: Variances, quantity: Quantity) 
     boundary = variances.boundary
     if boundary and quantity.entries and all(boundary[m][i, j] for m, i, j in quantity.entries):
         return "boundary"
-    if quantity.parameter == VARIANCE and not quantity.times:
+    if quantity.is_a(VARIANCE) and not quantity.times:
         ((index, i, j),) = quantity.entries
         covariance = definitions.model.covariances[index]
         if not (covariance.free[i, j] and covariance.informed[i, j]):

@@ -70,8 +70,9 @@ class Likelihood:
         """The rounding error in l, which grows with the observations and with any stiffness."""
         stiffness = 100 + np.abs(point.system.precisions).max()
         for index, term in point.system.random_terms():
-            if term.relationship.groups:
-                stiffness += 1 / np.linalg.svd(point.system.loadings[index])[1][-1] ** 2
+            if term.relationship.groups and self.model.group_base:
+                spread = 1 + 10 / self.model.group_base.weakest / self.observations
+                stiffness += spread / np.linalg.svd(point.system.loadings[index])[1][-1] ** 2
             if term.relationship.factor is not None:
                 stiffness += term.relationship.precision_diagonal.mean()
         return 1e-15 * self.observations * stiffness

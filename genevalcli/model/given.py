@@ -1,0 +1,115 @@
+"""Covariance matrices that the user gives, in the config or as an earlier run's results."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from genevalcli.compiled import Floats2
+from genevalcli.config.matrices import ROUNDING, checked_matrix
+from genevalcli.config.sources import TableSource
+from genevalcli.errors import InputError, SettingError, listing
+from genevalcli.io.output import RECORD
+from genevalcli.io.table import Table, match_name
+from genevalcli.model.covariances import CovariancePlan, completed
+
+KEY = ("model", "variances")
+# Past this condition number of a curve's functions, 12 digits of its variances leave under 3.
+WORST_CONDITION = 3e4
+
+
+@dataclass(frozen=True)
+class EarlierVariances:
+    """The variance_components.csv of another run."""
+
+    table: Table
+    values: dict[tuple[str, ...], float]
+    curves: dict[str, Any]  # by effect, from the record beside the file
+
+    @classmethod
+    def read(cls, source: TableSource, folder: Path) -> "EarlierVariances":
+        names = ("effect", "trait1", "trait2", "estimate")
+        table = source.read(folder, "variances", names)
+        labels = zip(*(table.text(name).to_pylist() for name in names[:3]), strict=True)
+        values = dict(zip(labels, table.numbers(names[3]), strict=True))
+        curves = {}
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads(Path(table.name).with_name(RECORD).read_bytes())
+            curves = dict(record["curves"]) if Path(table.name).name in record["files"] else {}
+        return cls(
+            table, {(effect, b, a): one for (effect, a, b), one in values.items()} | values, curves
+        )
+
+    def matrix(self, plan: CovariancePlan, required: bool) -> Floats2 | None:
+        effects = {effect for effect, *_ in self.values if effect}
+        effect = (
+            match_name(plan.name, effects) or match_name(plan.name.partition("[")[0], effects) or ""
+        )
+        matrix = np.array(
+            [
+                [self.values.get((effect, a, b), np.nan) for b in plan.components]
+                for a in plan.components
+            ]
+        )
+        lacking = np.argwhere(np.isnan(matrix) & plan.informed)
+        if len(lacking) and required:
+            first, second = (plan.components[at] for at in lacking[0])
+            raise InputError(
+                f"{self.table.name} has no estimate for '{plan.name}' of {first} with {second}. "
+                "Use the same names as in that run, or give `variance:` in the config."
+            )
+        if len(lacking):
+            return None
+        if self.curves.get(effect, plan.curve) != plan.curve:
+            raise SettingError(
+                (*plan.key, "curve"),
+                f"the variances in {self.table.name} are for the curve {self.curves[effect]}, and "
+                "hold for no other. Use that one.",
+            )
+        # Pairs that no record bears on are written as 0, which need not fit with the others.
+        matrix = np.nan_to_num(matrix)
+        units = np.outer(*2 * [np.sqrt(np.abs(np.diag(matrix))) + 1e-100])
+        if not plan.informed.all() and np.linalg.eigvalsh(matrix / units)[0] < -ROUNDING:
+            matrix = completed(matrix / units, ~plan.informed, 0.0) * units
+        return checked_matrix(matrix.tolist(), plan.components, KEY)
+
+    def unused(self, plans: list[CovariancePlan], given: list[Floats2 | None]) -> list[str]:
+        """A warning if some starting values are not in the file, which is refused if none are."""
+        absent = [plan.name for plan, matrix in zip(plans, given, strict=True) if matrix is None]
+        if len(absent) == len(plans):
+            raise SettingError(
+                KEY, f"{self.table.name} has no variances under this model's names. Check the file."
+            )
+        text = (
+            f"{self.table.name} has no matrix for {listing(absent)}, so the usual start was used."
+        )
+        return [text] if absent else []
+
+
+def given_matrix(
+    plan: CovariancePlan, method: str, earlier: EarlierVariances | None
+) -> Floats2 | None:
+    """The matrix that the user gave, in the user's units."""
+    required = method == "blup" or not plan.settings.estimate
+    conditioning = np.linalg.cond(plan.basis / np.linalg.norm(plan.basis, axis=1, keepdims=True))
+    if required and conditioning > WORST_CONDITION:
+        raise SettingError(
+            (*plan.key, "curve"),
+            "this column is so far from 0 that the variances of its powers cannot be written "
+            "precisely enough. Use `legendre`, or centre the column in `data.derive`.",
+        )
+    if plan.given is not None:
+        return checked_matrix(plan.given, plan.components, (*plan.key, "variance"))
+    if earlier:
+        return earlier.matrix(plan, required)
+    if required:
+        reason = "`method: blup`" if method == "blup" else "`estimate: false`"
+        raise SettingError(
+            plan.key,
+            f"{reason} needs the variance of '{plan.name}'. Add `variance:` under "
+            f"`{'.'.join(map(str, plan.key))}`, or estimate it with `method: reml`.",
+        )
+    return None
