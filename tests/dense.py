@@ -141,12 +141,16 @@ class DenseModel:
             parts = zip(np.split(vector, cuts), scales, masks, strict=True)
             roots = [scale * mask * part.reshape(mask.shape) for part, scale, mask in parts]
             matrices = [root @ root.T for root in roots]
+            try:
+                value = self.log_likelihood(matrices)
+            except np.linalg.LinAlgError:
+                return 1e10, 0 * vector
             slopes = zip(self.gradients(matrices), roots, scales, masks, strict=True)
             slope = [
                 (2 * scale * mask * (gradient @ root)).ravel()
                 for gradient, root, scale, mask in slopes
             ]
-            return -self.log_likelihood(matrices), -np.concatenate(slope)
+            return -value, -np.concatenate(slope)
 
         first = [
             (np.linalg.cholesky(np.atleast_2d(matrix)) / scale).ravel()

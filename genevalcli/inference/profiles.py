@@ -23,6 +23,8 @@ from genevalcli.results.variance_tables import standard_errors
 
 CUT_OFF = 1.959963984540054  # the root of the 95% point of chi-square with one degree of freedom
 ACCURACY = 3e-3  # in that root
+# A limit this close to its bound is given as the bound.
+AT_BOUND = 1e-3
 MOST_FITS = 25
 MOST_ROUNDS = 25
 # The pull's SD, as a share of the distance from the estimate to its target.
@@ -105,7 +107,7 @@ def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> 
     likelihood, best = optimum.likelihood, optimum.last
     estimate = float(function(best.point.theta[None])[0])
     room, side = abs(bound - estimate), np.sign(bound - estimate)
-    if room < 1e-6:
+    if room < AT_BOUND:
         return bound
     aim = min(reach, room)
     strength = 1 / (PULL * aim) ** 2
@@ -123,7 +125,7 @@ def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> 
             return float(estimate + side * (probe.moved + np.clip(step, -1e-3, min(1e-3, gap))))
         if probe.root >= CUT_OFF:
             outside = probe
-        elif gap < 1e-5 or (gap < 0.01 * room and fall + 4 * slope * gap < CUT_OFF**2 / 2):
+        elif gap < AT_BOUND or (gap < 0.01 * room and fall + 4 * slope * gap < CUT_OFF**2 / 2):
             return bound
         else:
             inside = probe
@@ -137,7 +139,7 @@ def _limit(optimum: Optimum, function: Function, bound: float, reach: float) -> 
             # Interpolation is fast where the profile is smooth, and halving is sure where not.
             aim = inside.aim + (outside.aim - inside.aim) * (0.5 if fit % 3 == 2 else share)
         elif step < gap:
-            aim += min(step * 1.02, 3 * aim)
+            aim += min(step * 1.02 * 2 ** max(0, fit - 2), 3 * aim)
         else:  # Next to a bound the profile can be vertical, so the aim goes ever further past it.
             aim = min(room + 4 * max(aim - room, PULL * room), 4 * aim)
     return np.nan

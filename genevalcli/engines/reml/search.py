@@ -22,7 +22,7 @@ from genevalcli.engines.reml.steps import (
 ROUNDING = 1e-7
 # A squared step below this is within a standard error or so, where the likelihood is quadratic.
 NEAR = 4.0
-SHORTENINGS = 5
+SHORTENINGS = 9
 # Rounds at full rank before a rank is reduced, which show which directions to keep.
 FULL_RANK_ROUNDS = 4
 
