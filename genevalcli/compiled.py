@@ -1,9 +1,10 @@
 """Compiled kernels: one signature each, taken from the annotations, and cached on disk."""
 
 import logging
+import pickle
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,8 @@ import numpy as np
 from numba import types
 from numba.core import event
 from numpy.typing import NDArray
+
+from genevalcli.kernel_cache import cache_folder, enable_caching, sole_compiler
 
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
 Floats2 = Annotated[NDArray[np.float64], types.float64[:, ::1]]
@@ -65,24 +68,35 @@ def helper(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return numba.njit(no_cfunc_wrapper=True, **options, **_OPTIONS)(function)
 
 
-class _CompilationNotice(event.Listener):
-    compiling = False
+class _FirstCompilation(event.Listener):
+    """Says that compiling has begun, and takes turns with other processes that share the cache."""
+
+    def __init__(self, turn: ExitStack) -> None:
+        self.begun, self._turn = False, turn
 
     def on_start(self, _: object) -> None:
-        if not self.compiling:
-            log.info("Compiling the numerical kernels. This takes under a minute, and only once.")
-        self.compiling = True
+        if self.begun:
+            return
+        self.begun = True
+        log.info(
+            "Compiling the numerical kernels. This takes under a minute, %s.",
+            "and only once"
+            if cache_folder()
+            else "on every run until NUMBA_CACHE_DIR names a folder that can be written",
+        )
+        self._turn.enter_context(sole_compiler())
 
     def on_end(self, _: object) -> None:
         pass
 
 
 def _load(function: Callable[..., Any]) -> None:
-    notice = _CompilationNotice()
-    with _loading, event.install_listener("numba:compile", notice):
+    turn = ExitStack()
+    compilation = _FirstCompilation(turn)
+    with _loading, turn, event.install_listener("numba:compile", compilation):
         _compile(function)
         # Do them all now, so that a later run with another method does not wait again.
-        if notice.compiling:
+        if compilation.begun and cache_folder():
             for module in walk_packages([str(Path(__file__).parent)], f"{__package__}."):
                 import_module(module.name)
             for other in _sources:
@@ -92,11 +106,19 @@ def _load(function: Callable[..., Any]) -> None:
 def _compile(function: Callable[..., Any]) -> None:
     if function in _loaded:
         return
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # Raised when no folder can be written.
-        dispatcher.enable_caching()
     hints = function.__annotations__
-    dispatcher.compile(tuple(_numba_type(hints[name]) for name in hints if name != "return"))
+    signature = tuple(_numba_type(hints[name]) for name in hints if name != "return")
+    jit = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    dispatcher = jit(function)
+    enable_caching(dispatcher)
+    try:
+        dispatcher.compile(signature)
+    except (OSError, EOFError, pickle.UnpicklingError):  # The cache is full, or damaged.
+        if not dispatcher.signatures:
+            with suppress(OSError):
+                dispatcher.recompile()  # With nothing compiled, this only empties its cache.
+            dispatcher = jit(function)
+            dispatcher.compile(signature)
     dispatcher.disable_compile()
     _loaded[function] = dispatcher
 

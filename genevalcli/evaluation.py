@@ -1,16 +1,21 @@
 """One evaluation from start to end: config, tables, model, engine, results, files."""
 
+import hashlib
+import json
 import logging
 import os
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
+from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.config.loading import ConfigLike, LoadedConfig, load_config
 from genevalcli.config.schema import Config
 from genevalcli.engines.blup import BlupOptions, blup
@@ -19,9 +24,18 @@ from genevalcli.engines.gibbs.sampling import GibbsOptions, gibbs
 from genevalcli.engines.reml.fitting import Optimum, RemlOptions, reml
 from genevalcli.errors import ConvergenceWarning, InputError, counted
 from genevalcli.inference.requests import Inference
-from genevalcli.io.output import check_folder, results_folder, write_record, write_tables
+from genevalcli.io.checkpoint import CheckpointFile
+from genevalcli.io.folder import claimed
+from genevalcli.io.output import (
+    check_folder,
+    remove_results,
+    results_folder,
+    unconverged_folder,
+    write_record,
+    write_tables,
+)
 from genevalcli.machine import available_threads, peak_memory, using_threads
-from genevalcli.model.building import build_model
+from genevalcli.model.building import Description, build_model
 from genevalcli.model.form import Model
 from genevalcli.model.records import read_records
 from genevalcli.results.collection import Results
@@ -33,82 +47,146 @@ from genevalcli.results.variance_tables import monitored, variance_tables
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """Everything read and checked, and nothing solved."""
+
+    config: Config
+    model: Model
+    description: Description
+    definitions: Definitions
+    inference: Inference
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(self.description.checksums)
+
+
 def run(
     config: ConfigLike,
     *,
     output: str | os.PathLike[str] | None = None,
     overrides: Sequence[str] = (),
     threads: int | None = None,
+    resume: bool = False,
 ) -> Results:
     """Run the evaluation that a config describes, as `geneval run` does.
 
     `config` is the path of a YAML file or a dict, in which a DataFrame can stand for any table.
     `overrides` holds `KEY=VALUE` settings. Files are written unless `config` is a dict and no
-    output is named. A wrong config or input raises `InputError`; a run that does not converge
-    gives a `ConvergenceWarning`.
+    output is named. `resume` goes on from the checkpoint in the output folder, if there is one.
+    A wrong config or input raises `InputError`; a run that does not converge gives a
+    `ConvergenceWarning`.
     """
-    if threads is not None and threads < 1:
-        raise InputError(f"`threads` cannot be {threads}. Give 1 or more.")
-    threads = threads or available_threads()
-    clock = _Clock()
+    clock = Clock()
     loaded = load_config(config, overrides)
-    folder = _output_folder(loaded, output)
-    if folder:
-        check_folder(folder, _table_names(loaded.config))
+    folder = output_folder(loaded, output)
+    if resume and not folder:
+        raise InputError("`resume` needs the folder that holds the checkpoint. Give `output`.")
 
-    with _thread_limit(threads), loaded.with_lines():
-        with clock.stage("read"):
-            records = read_records(loaded.config, loaded.folder)
-        with clock.stage("model"):
-            model, description = build_model(loaded.config, records, loaded.folder)
-            definitions = Definitions(model, description, loaded.config.inference.functions)
-            inference = Inference(loaded.config, model, description)
-        pa.default_memory_pool().release_unused()
-        equations = sum(term.levels * term.width for term in model.terms)
-        log.info("%s, %s", counted(len(model.response), "record"), counted(equations, "equation"))
-        with clock.stage("fit"):
-            fit, optimum = _fit(loaded.config, model, definitions)
-        with clock.stage("results"):
-            further = inference.run(definitions, fit, optimum)
-            del optimum
-            tables = effect_tables(model, description, fit)
-            tables |= (
-                variance_tables(definitions, fit.variances, further.intervals) | further.tables
-            )
+    with thread_limit(threads) as threads, loaded.with_lines(), ExitStack() as held:
+        if folder:
+            held.enter_context(claimed(folder))
+        prepared = prepare(loaded, folder, clock)
+        checkpoints = NO_CHECKPOINTS
+        if folder:
+            checkpoints = file = CheckpointFile(folder, partial(_identity, prepared))
+            held.enter_context(file.in_use(resume))
+        fit, tables, record = _evaluate(prepared, checkpoints, clock)
 
-    record = run_record(loaded.config, model, description, fit, tables["variance_components"])
-    record["warnings"] += further.warnings
+        def finish_record() -> None:
+            record.update(threads=threads, ranks=1, seconds=clock.seconds())
+            record["peak_memory_bytes"] = peak_memory()
 
-    def finish_record() -> None:
-        record.update(threads=threads, ranks=1, seconds=clock.seconds())
-        record["peak_memory_bytes"] = peak_memory()
-
-    if folder is None:
-        finish_record()
-    else:
-        if not fit.converged:
-            folder = Path(f"{os.path.normpath(folder.absolute())}.unconverged")
-        with results_folder(folder, tables) as scratch:
-            with clock.stage("write"):
-                record["files"] = write_tables(scratch, tables)
+        if folder is None:
             finish_record()
-            write_record(scratch, record)
+        else:
+            if not fit.converged:
+                folder = unconverged_folder(folder)
+                held.enter_context(claimed(folder))
+            with results_folder(folder, prepared.inputs) as draft:
+                with clock.stage("write"):
+                    record["files"] = write_tables(draft, tables)
+                finish_record()
+                write_record(draft, record)
+            if fit.converged:
+                remove_results(unconverged_folder(folder), prepared.inputs)
     if not fit.converged:
         warnings.warn(" ".join(fit.warnings), ConvergenceWarning, stacklevel=2)
     return Results(tables, record, folder)
 
 
-def _fit(config: Config, model: Model, definitions: Definitions) -> tuple[Fit, Optimum | None]:
-    final_solve = BlupOptions(**config.blup.model_dump())
-    if config.method == "blup":
-        return blup(model, final_solve), None
-    if config.method == "reml":
-        return reml(model, RemlOptions(**config.reml.model_dump()), final_solve)
-    settings = GibbsOptions(**config.gibbs.model_dump(exclude={"sampler"}))
-    return gibbs(model, settings, partial(monitored, definitions)), None
+def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepared:
+    config = loaded.config
+    with clock.stage("read"):
+        records = read_records(config, loaded.folder)
+    with clock.stage("model"):
+        model, description = build_model(config, records, loaded.folder)
+        definitions = Definitions(model, description, config.inference.functions)
+        inference = Inference(config, model, description)
+    prepared = Prepared(config, model, description, definitions, inference)
+    if folder:
+        check_folder(folder, _table_names(config), prepared.inputs)
+    pa.default_memory_pool().release_unused()
+    return prepared
 
 
-def _output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) -> Path | None:
+def _evaluate(
+    prepared: Prepared, checkpoints: Checkpoints, clock: "Clock"
+) -> tuple[Fit, dict[str, pa.Table], dict[str, Any]]:
+    model, description, definitions = prepared.model, prepared.description, prepared.definitions
+    equations = int(model.starts[-1])
+    log.info("%s, %s", counted(len(model.response), "record"), counted(equations, "equation"))
+    with clock.stage("fit"):
+        fit, optimum = _fit(prepared, checkpoints)
+    with clock.stage("results"):
+        further = prepared.inference.run(definitions, fit, optimum)
+        del optimum
+        tables = effect_tables(model, description, fit)
+        tables |= variance_tables(definitions, fit.variances, further.intervals) | further.tables
+    record = run_record(prepared.config, model, description, fit, tables["variance_components"])
+    record["warnings"] += further.warnings
+    return fit, tables, record
+
+
+def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptions]:
+    return (
+        BlupOptions(**config.blup.model_dump()),
+        RemlOptions(**config.reml.model_dump()),
+        GibbsOptions(**config.gibbs.model_dump(exclude={"sampler"})),
+    )
+
+
+def _fit(prepared: Prepared, checkpoints: Checkpoints) -> tuple[Fit, Optimum | None]:
+    model, method = prepared.model, prepared.config.method
+    solving, searching, sampling = engine_options(prepared.config)
+    if method == "blup":
+        return blup(model, solving, checkpoints=checkpoints), None
+    if method == "reml":
+        return reml(model, searching, solving, checkpoints)
+    return gibbs(model, sampling, partial(monitored, prepared.definitions), checkpoints), None
+
+
+def _identity(prepared: Prepared) -> dict[str, str]:
+    """What a checkpoint depends on. Limits, and what is asked of the results, may change."""
+    inputs = list(prepared.description.checksums.values())
+
+    def note_frame(frame: Any) -> None:
+        from pandas.util import hash_pandas_object
+
+        rows = hash_pandas_object(frame, index=False).to_numpy()
+        inputs.append(f"{list(frame.columns)} {hashlib.sha256(rows).hexdigest()}")
+
+    free: dict[str, Any] = dict.fromkeys(["output", "report", "inference"], True)
+    free |= {section: {"max_iterations"} for section in ("blup", "reml")}
+    settings = prepared.config.model_dump(mode="json", exclude=free, fallback=note_frame)
+    return {
+        subject: hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        for subject, content in {"another model": settings, "other inputs": inputs}.items()
+    }
+
+
+def output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) -> Path | None:
     if output is not None:
         return Path(output).expanduser()
     if loaded.file or "output" in loaded.config.model_fields_set:
@@ -132,17 +210,21 @@ def _table_names(config: Config) -> list[str]:
 
 
 @contextmanager
-def _thread_limit(threads: int) -> Iterator[None]:
+def thread_limit(threads: int | None) -> Iterator[int]:
+    """Yield the number of threads that the work inside may use."""
+    if threads is not None and threads < 1:
+        raise InputError(f"`threads` cannot be {threads}. Give 1 or more.")
+    threads = threads or available_threads()
     before = pa.cpu_count()
     pa.set_cpu_count(threads)
     try:
         with using_threads(threads):
-            yield
+            yield threads
     finally:
         pa.set_cpu_count(before)
 
 
-class _Clock:
+class Clock:
     def __init__(self) -> None:
         self._start = time.perf_counter()
         self._stages: dict[str, float] = {}

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from genevalcli.errors import InputError
+from genevalcli.grants import granted_cores, granted_memory
 
 _T = TypeVar("_T")
 
@@ -22,7 +23,7 @@ granted_threads = ContextVar("granted_threads", default=1)
 
 def available_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return cores or 1
+    return min([cores or 1, *granted_cores()])
 
 
 @contextmanager
@@ -58,25 +59,48 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def available_memory() -> int:
-    """Bytes: the machine's memory, or less if a control group or `ulimit -v` says so."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    """Bytes in all: the machine's memory, or less if a scheduler or `ulimit -v` says so."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * resource.getpagesize(), *granted_memory()]
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return min(limits + [address_space] * (address_space != resource.RLIM_INFINITY))
+    if address_space != resource.RLIM_INFINITY:
+        # That limit also counts what is mapped and never touched.
+        mapped, resident = _memory_in_use()
+        limits.append(max(address_space - (mapped - resident), resident))
+    return min(limits)
+
+
+def held_memory() -> int:
+    return _memory_in_use()[1]
+
+
+def spare_memory() -> int:
+    return available_memory() - held_memory()
 
 
 def require_memory(needed: float, job: str, remedy: str) -> None:
-    """Refuse a job that cannot fit, before it starts."""
-    available = available_memory()
-    if needed > available:
+    """Refuse a job, before it starts, that needs more bytes than are left."""
+    if needed > spare_memory():
         raise InputError(
-            f"{job} needs about {needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB is available. "
-            + remedy
+            f"{job} needs about {memory_text(held_memory() + needed)}, and "
+            f"{memory_text(available_memory())} is available. {remedy}"
         )
+
+
+def memory_text(size: float) -> str:
+    return f"{size / 1e9:,.{2 if size < 1e10 else 0}f} GB"
+
+
+def _memory_in_use() -> tuple[int, int]:
+    """The bytes that are mapped, and those that are resident."""
+    with suppress(OSError):
+        mapped, resident, *_ = map(int, Path("/proc/self/statm").read_bytes().split())
+        return mapped * resource.getpagesize(), resident * resource.getpagesize()
+    return peak_memory(), peak_memory()
 
 
 def peak_memory() -> int:
     """The most bytes that this process has held."""
+    with suppress(OSError, IndexError):  # Linux's `ru_maxrss` starts from the parent's size.
+        return 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024

@@ -16,7 +16,7 @@ Report = Callable[[int, str], None]
 @contextmanager
 def progress(label: str, total: int | None = None, every_step: bool = False) -> Iterator[Report]:
     """Yield a function that takes the number of steps done and a remark."""
-    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+    if log.isEnabledFor(logging.INFO) and sys.stderr and sys.stderr.isatty():
         from tqdm import tqdm
 
         with tqdm(desc=label, total=total, leave=False, dynamic_ncols=True) as bar:

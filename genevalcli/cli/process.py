@@ -5,24 +5,21 @@ import logging
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import click
 
 from genevalcli.errors import ConvergenceWarning, InputError
+from genevalcli.stopping import finishing, prepare_to_stop
 
 FAILED = 1
 BAD_INPUT = 2
 UNCONVERGED = 3
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class _Stopped(BaseException):
-    def __init__(self, number: int) -> None:
-        self.signal = signal.Signals(number)
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
 
 
 @contextmanager
@@ -30,36 +27,75 @@ def command_process(quiet: bool) -> Iterator[None]:
     """Turn every failure inside into one message and the documented exit status."""
     # Imports make many objects and no garbage, and collecting as they go costs a tenth of a second.
     gc.set_threshold(1_000_000)
+    _open_standard_streams()
+    _watch_signals()
     log = logging.getLogger("genevalcli")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.WARNING if quiet else logging.INFO)
+    logging.raiseExceptions = False  # A log that nobody can read must not stop the work.
     warnings.simplefilter("ignore", ConvergenceWarning)
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    for number in STOP_SIGNALS:
-        signal.signal(number, _stop)
     try:
         yield
     except InputError as error:
-        _exit(f"Error: {error}", BAD_INPUT)
-    except _Stopped as stop:
-        _exit(f"Stopped by {stop.signal.name}. Earlier results are unchanged.", 128 + stop.signal)
+        fail(f"Error: {error}", BAD_INPUT)
+    except BrokenPipeError:
+        pass  # Only the closing summary is lost.
     except MemoryError:
-        _exit("Error: out of memory.", FAILED)
+        fail("Error: out of memory. `geneval check` tells how much to ask for.", FAILED)
     except OSError as error:
-        _exit(f"Error: {error}", FAILED)
+        fail(f"Error: {error}", FAILED)
     except Exception as error:
         if os.environ.get("GENEVAL_DEBUG"):
             raise
         cause = " ".join(f"{type(error).__name__}: {error}".split())
-        _exit(f"Error: geneval failed ({cause}). Set GENEVAL_DEBUG=1 to see where.", FAILED)
+        fail(f"Error: geneval failed ({cause}). Set GENEVAL_DEBUG=1 to see where.", FAILED)
     finally:
+        _drop_unwritten_output()
         gc.freeze()  # Spares the interpreter a last collection on its way out.
 
 
-def _stop(number: int, _: object) -> None:
-    raise _Stopped(number)
-
-
-def _exit(message: str, status: int) -> NoReturn:
-    click.echo(message, err=True)
+def fail(message: str, status: int) -> NoReturn:
+    with finishing(), suppress(OSError):
+        click.echo(message, err=True)
+    _drop_unwritten_output()
     sys.exit(status)
+
+
+def _open_standard_streams() -> None:
+    """A closed one would hand its number to the next file opened, and messages would land there."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try it again on the way out, and change the exit status when that failed."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _watch_signals() -> None:
+    """Python runs handlers only between calls in the main thread, so another one acts on them."""
+    numbers = STOP_SIGNALS + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_stop_on, args=(reader, numbers), daemon=True).start()
+
+
+def _stop_on(reader: int, numbers: list[signal.Signals]) -> NoReturn:
+    while (number := os.read(reader, 1)[0]) not in numbers:
+        pass
+    try:
+        message = " ".join([f"Stopped by {signal.Signals(number).name}.", *prepare_to_stop()])
+        os.write(2, os.fsencode("\n" * os.isatty(2) + message + "\n"))
+    finally:
+        os._exit(128 + number)

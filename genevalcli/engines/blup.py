@@ -5,26 +5,30 @@ from typing import Literal
 
 import numpy as np
 
+from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.compiled import Floats, Floats2
+from genevalcli.engines.costs import (
+    Forecast,
+    direct_cost,
+    iterative_cost,
+    ordering_cost,
+    require_fit,
+    solver_iterations,
+)
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.iterative import solve_iteratively
 from genevalcli.equations.system import System
-from genevalcli.linalg.symbolic import Analysis
-from genevalcli.machine import available_memory, require_memory
+from genevalcli.machine import held_memory, memory_text, spare_memory
 from genevalcli.model.form import Model, RandomTerm
 from genevalcli.model.spectral import in_spectral_form
 from genevalcli.progress import progress
 
-# Rough costs in seconds, which only have to rank the two solvers.
-LEAST_DIRECT_PER_EQUATION = 6e-6
-ITERATION_PER_ENTRY = 1.2e-9
-ITERATION_OVERHEAD = 2e-4
-TYPICAL_ITERATIONS = 150
 # `reliability: auto` gives up exact reliabilities that would take longer than this.
 LONGEST_INVERSION = 4 * 3600
-FACTORISING = "Factorising these equations"
+# With a choice, the direct solver may take this share of the spare memory.
+SAFE_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,18 @@ class BlupOptions:
     max_iterations: int
 
 
-def blup(model: Model, options: BlupOptions, matrices: list[Floats2] | None = None) -> Fit:
+def blup(
+    model: Model,
+    options: BlupOptions,
+    matrices: list[Floats2] | None = None,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
+) -> Fit:
     design = Design(model)
     system = System(model, design, matrices or [one.start for one in model.covariances])
-    analysis, warnings = _choose_solver(system, options)
-    if analysis:
+    forecast = forecast_blup(system, options)
+    require_fit(forecast)
+    warnings = list(forecast.warnings)
+    if analysis := forecast.analysis:
         equations = DirectEquations(model, design, analysis)
         equations.factorise(system)
         solution = equations.factor.solve(system.right_side(model.response))
@@ -54,7 +65,10 @@ def blup(model: Model, options: BlupOptions, matrices: list[Floats2] | None = No
         system = System(model, Design(model), system.matrices)
     with progress("Solver iteration") as report:
         result = solve_iteratively(
-            system, options.max_iterations, lambda done, error: report(done, f"error {error:.1e}")
+            system,
+            options.max_iterations,
+            lambda done, error: report(done, f"error {error:.1e}"),
+            checkpoints,
         )
     if not result.converged:
         warnings.append(
@@ -106,46 +120,37 @@ def without_vanished(term: RandomTerm, matrix: Floats2) -> RandomTerm:
     return replace(term, outputs=term.outputs * (np.diag(matrix) > 0))
 
 
-def factor_memory(analysis: Analysis) -> int:
-    """Bytes for the factor, with its indices and working space."""
-    return int(1.5 * 8 * analysis.stored)
-
-
-def _choose_solver(system: System, options: BlupOptions) -> tuple[Analysis | None, list[str]]:
-    """The analysis for a direct solve, or None for an iterative one; and any warnings."""
-    model, design = system.model, system.design
+def forecast_blup(system: System, options: BlupOptions) -> Forecast:
+    """Choose the solver. The forecast has an analysis if that is the direct one."""
+    model, inverting = system.model, options.reliability != "none"
+    iterations = min(solver_iterations(system), options.max_iterations)
+    pcg = Forecast("The iterative solver", "pcg", iterative_cost(model, iterations), iterations)
     if options.solver == "pcg":
-        return None, []
-    if options.solver == "direct" or options.reliability == "exact":
-        analysis = analyse_equations(model, design)
-        require_memory(
-            factor_memory(analysis),
-            FACTORISING,
-            "Use `blup: {solver: pcg}`, which gives no reliabilities.",
-        )
-        return analysis, []
+        return pcg
+    insisted = options.solver == "direct" or options.reliability == "exact"
+    others = {"`blup: {solver: pcg}`, which gives no reliabilities,": pcg.cost}
 
-    iterative = _iterative_seconds(system)
-    # Ordering is itself costly, so it is skipped where even the cheapest direct solve would lose.
-    if options.reliability == "none" and iterative < LEAST_DIRECT_PER_EQUATION * design.size:
-        return None, []
-    analysis = analyse_equations(model, design)
-    fits = factor_memory(analysis) < 0.8 * available_memory()
-    if options.reliability == "none":
-        return analysis if fits and analysis.seconds < iterative else None, []
-    if fits and 3 * analysis.seconds < LONGEST_INVERSION:
-        return analysis, []
-    return None, [
-        f"Reliabilities were left out: they would need about {factor_memory(analysis) / 1e9:.0f} "
-        f"GB and {3 * analysis.seconds / 3600:.1f} core hours. `reliability: exact` insists on "
-        "them, and `reliability: none` saves the time spent finding this out."
-    ]
+    # Ordering is itself costly, so it is skipped where even that alone would lose.
+    direct = Forecast("Ordering these equations", "direct", ordering_cost(model), 1, others)
+    if not (insisted or inverting) and pcg.cost.seconds < direct.cost.seconds:
+        return pcg
+    if direct.cost.memory <= spare_memory():
+        analysis = analyse_equations(model, system.design)
+        cost = direct_cost(model, analysis, inverting)
+        direct = Forecast("Factorising these equations", "direct", cost, 1, others, analysis)
+    if insisted:
+        return direct
 
-
-def _iterative_seconds(system: System) -> float:
-    design = system.design
-    entries = 2 * design.shape[0] * len(design.columns.slot) + 4 * design.size
-    entries += sum(term.relationship.multiplications * term.width for term in system.model.random)
-    # Iterations grow as the root of the condition number, which a small residual drives up.
-    stiffness = np.sqrt(max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10))
-    return TYPICAL_ITERATIONS * stiffness * (ITERATION_OVERHEAD + ITERATION_PER_ENTRY * entries)
+    cost = direct.cost
+    fits = cost.memory < SAFE_SHARE * spare_memory()
+    if not inverting:
+        return direct if fits and cost.seconds < pcg.cost.seconds else pcg
+    if fits and cost.seconds < LONGEST_INVERSION:
+        return direct
+    left_out = (
+        f"Reliabilities were left out: they would need {'about' if direct.analysis else 'over'} "
+        f"{memory_text(held_memory() + cost.memory / SAFE_SHARE)} and "
+        f"{cost.seconds / 3600:.1f} core hours. `reliability: exact` insists on them, and "
+        "`reliability: none` saves the time spent finding this out."
+    )
+    return replace(pcg, warnings=[left_out])

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from genevalcli.checkpoints import Checkpoints
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.equations.design import multiply_blocks
 from genevalcli.equations.system import System
@@ -16,7 +17,10 @@ ERROR_BOUND = 1e-4
 
 
 def solve_iteratively(
-    system: System, max_iterations: int, report: Callable[[int, float], None]
+    system: System,
+    max_iterations: int,
+    report: Callable[[int, float], None],
+    checkpoints: Checkpoints,
 ) -> Solution:
     """Solve until no random effect can be further than ERROR_BOUND SDs from its solution.
 
@@ -43,6 +47,7 @@ def solve_iteratively(
         tolerance=ERROR_BOUND / np.sqrt(widest),
         max_iterations=max_iterations,
         report=report,
+        checkpoints=checkpoints,
     )
 
 

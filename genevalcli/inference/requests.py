@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from genevalcli.config.schema import Config
-from genevalcli.engines.blup import FACTORISING, factor_memory
+from genevalcli.engines.costs import reml_cost
 from genevalcli.engines.fit import Fit
 from genevalcli.engines.reml.fitting import Optimum
 from genevalcli.engines.reml.likelihood import Likelihood
@@ -67,5 +67,6 @@ class Inference:
     def _at_given_variances(self) -> Likelihood:
         design = Design(self._model)
         analysis = analyse_equations(self._model, design)
-        require_memory(factor_memory(analysis), FACTORISING, "Remove `inference`.")
+        needed = reml_cost(self._model, analysis, rounds=1).memory
+        require_memory(needed, "Factorising these equations", "Remove `inference`.")
         return Likelihood(self._model, design, analysis)

@@ -1,10 +1,12 @@
 """The results folder. Only files that geneval wrote there are ever replaced or removed."""
 
+import hashlib
 import json
+import logging
 import os
-import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +14,33 @@ import pyarrow as pa
 import pyarrow.csv
 
 from genevalcli.errors import InputError, listing
+from genevalcli.io.folder import claimed, draft_folder, duplicate, replace_files, writing_to
 from genevalcli.io.labels import guard
 
 RECORD = "run.json"
 
+log = logging.getLogger(__name__)
 
-def check_folder(folder: Path, tables: Collection[str]) -> None:
-    """Refuse, before the heavy work, a folder that cannot take these tables."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"{existing} is a file, so it cannot hold results. Choose another output.")
-    if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"{existing} cannot be written to. Choose another output.")
-    ours = _earlier_files(folder)
+Inputs = Collection[str | Path]
+
+
+def check_folder(
+    folder: Path, tables: Collection[str], inputs: Inputs = (), command: str = "run"
+) -> None:
+    """Refuse, before the heavy work, a folder where these tables would displace something."""
+    record = _earlier_record(folder)
+    if record and (earlier := record.get("command", "run")) != command:
+        raise InputError(
+            f"{folder} holds the results of `geneval {earlier}`. Choose another output."
+        )
     names = [*(f"{table}.csv" for table in tables), RECORD]
-    foreign = [name for name in names if (folder / name).exists() and name not in ours]
-    if foreign:
+    present = [name for name in names if os.path.lexists(folder / name)]
+    if read := [folder / name for name in present if _is_input(folder / name, inputs)]:
+        raise InputError(
+            f"{listing(read)} is an input, and would be replaced by this run's results. "
+            "Choose another output, or copy the file and name the copy."
+        )
+    if foreign := [name for name in present if name not in _files_of(record)]:
         raise InputError(
             f"{folder} holds {listing(foreign)}, which geneval did not write and will not "
             "overwrite. Move it, or choose another output."
@@ -35,18 +48,44 @@ def check_folder(folder: Path, tables: Collection[str]) -> None:
 
 
 @contextmanager
-def results_folder(folder: Path, tables: Collection[str]) -> Iterator[Path]:
-    """Yield a folder to write in. Its files replace the earlier results only once all are whole."""
-    check_folder(folder, tables)
-    earlier = _earlier_files(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".geneval-", dir=folder) as scratch:
-        yield Path(scratch)
-        written = sorted(Path(scratch).iterdir(), key=lambda path: path.name == RECORD)
-        for path in written:
-            path.replace(folder / path.name)
-    for name in earlier - {path.name for path in written}:
-        (folder / name).unlink(missing_ok=True)
+def results_folder(folder: Path, inputs: Inputs = ()) -> Iterator[Path]:
+    """Yield a folder to write in, whose files then replace the earlier results all at once.
+
+    `folder` must be claimed. It is too late to refuse, so a file in the way that is not geneval's
+    own work is kept under another name.
+    """
+    with writing_to(folder):
+        draft = draft_folder(folder)
+        yield draft
+        record = _earlier_record(folder)
+        ours, new = _files_of(record), {path.name for path in draft.iterdir()}
+        old = []
+        for path in (folder / name for name in sorted(ours | new)):
+            is_input = _is_input(path, inputs)
+            if not os.path.lexists(path) or (is_input and path.name not in new):
+                continue
+            if is_input or path.name not in ours or _was_changed(path, record):
+                _keep(path)
+            if path.is_file():
+                old.append(path.name)
+        replace_files(folder, old)
+
+
+def unconverged_folder(folder: Path) -> Path:
+    return Path(f"{os.path.normpath(folder.absolute())}.unconverged")
+
+
+def remove_results(folder: Path, inputs: Inputs = ()) -> None:
+    """Remove what geneval wrote in a folder, and the folder too if that empties it."""
+    if not os.path.isdir(folder):  # noqa: PTH112 - this one takes a name that is too long.
+        return
+    try:
+        with claimed(folder), results_folder(folder, inputs):
+            pass
+    except (InputError, OSError) as error:
+        log.warning("%s is out of date, but could not be removed: %s", folder, error)
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def write_tables(folder: Path, tables: Mapping[str, pa.Table]) -> list[str]:
@@ -57,6 +96,8 @@ def write_tables(folder: Path, tables: Mapping[str, pa.Table]) -> list[str]:
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
+    """Write the record, adding the checksums by which a later run knows its `files`."""
+    record["file_checksums"] = {name: _checksum(folder / name) for name in record["files"]}
     text = json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False)
     (folder / RECORD).write_text(text + "\n", encoding="utf-8", errors="replace")
 
@@ -74,10 +115,42 @@ def write_csv(path: Path, table: pa.Table) -> None:
         pyarrow.csv.write_csv(table, path)
 
 
-def _earlier_files(folder: Path) -> set[str]:
-    try:
+def _earlier_record(folder: Path) -> dict[str, Any]:
+    """Empty unless geneval wrote it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((folder / RECORD).read_bytes())
-        names = {Path(name).name for name in record["files"]}
-        return {*names, RECORD} if "geneval" in record["versions"] else set()
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
+        if "geneval" in record["versions"] and all(map(os.fspath, record["files"])):
+            return dict(record)
+    return {}
+
+
+def _files_of(record: dict[str, Any]) -> set[str]:
+    return {RECORD, *(Path(name).name for name in record["files"])} if record else set()
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def _was_changed(path: Path, record: dict[str, Any]) -> bool:
+    written = record.get("file_checksums", {}).get(path.name)
+    return not path.is_file() or (written is not None and written != _checksum(path))
+
+
+def _is_input(path: Path, inputs: Inputs) -> bool:
+    for one in inputs:
+        with suppress(OSError):
+            if path.samefile(one):
+                return True
+    return False
+
+
+def _keep(path: Path) -> None:
+    names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    if path.is_file():
+        duplicate(path, kept)
+    else:
+        path.rename(kept)
+    log.warning("%s is an input or holds your own changes, so it is kept as %s.", path, kept.name)

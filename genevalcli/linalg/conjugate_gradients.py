@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
+from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints, State
 from genevalcli.compiled import Floats, kernel
 
 Operator = Callable[[Floats], Floats]
+PART = "solver"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ def conjugate_gradients(
     tolerance: float,
     max_iterations: int,
     report: Callable[[int, float], None],
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> Solution:
     """Solve Cx = b until the error's energy norm is below `tolerance`.
 
@@ -43,7 +46,21 @@ def conjugate_gradients(
     steps: list[float] = []
     ratios: list[float] = []
     phi, eigenvalue, error = 1.0, 1.0, np.inf
-    for iteration in range(1, max_iterations + 1):
+    if saved := checkpoints.restored(PART):
+        solution[:], residual[:], direction[:] = saved["vectors"]
+        steps, ratios = saved["steps"].tolist(), saved["ratios"].tolist()
+        product, phi, eigenvalue, error = saved["scalars"].tolist()
+        del saved
+
+    def state() -> State:
+        return {
+            "vectors": np.array([solution, residual, direction]),
+            "steps": np.array(steps),
+            "ratios": np.array(ratios),
+            "scalars": np.array([product, phi, eigenvalue, error]),
+        }
+
+    for iteration in range(len(steps) + 1, max_iterations + 1):
         image = multiply(direction)
         steps.append(product / float(direction @ image))
         _advance(solution, residual, direction, image, steps[-1])
@@ -61,6 +78,7 @@ def conjugate_gradients(
         report(iteration, error)
         if error < tolerance:
             break
+        checkpoints.offer(PART, state)
     return Solution(solution, len(steps), error, bool(error < tolerance))
 
 

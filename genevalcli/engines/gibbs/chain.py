@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from genevalcli import checkpoints
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.blup import without_vanished
+from genevalcli.engines.costs import WORK_PER_CALL
 from genevalcli.engines.gibbs.covariances import Blocks, padded, plan_blocks
 from genevalcli.engines.gibbs.loadings import FLOOR, draw_loadings
 from genevalcli.engines.gibbs.plan import Patterns, Visits, plan_patterns, plan_visits
@@ -17,8 +19,6 @@ from genevalcli.model.form import Model
 
 # Rounds at the starting variances. Without them the first draw would undo their dispersion.
 SETTLING_ROUNDS = 30
-# Each call to the kernel touches about this many numbers, and so returns in well under a second.
-WORK_PER_CALL = 5_000_000
 
 
 @dataclass
@@ -64,7 +64,12 @@ class Plan:
 
 
 class Chain:
-    def __init__(self, plan: Plan, seed: np.random.SeedSequence) -> None:
+    """Its draws depend on where calls to the kernel end, so it is saved only between calls."""
+
+    def __init__(
+        self, plan: Plan, seed: np.random.SeedSequence, store: checkpoints.Checkpoints
+    ) -> None:
+        self._store, self._part = store, f"chain {seed.spawn_key[-1]}"
         self._plan, model = plan, plan.model
         self._generator = np.random.Generator(np.random.SFC64(seed))
         self._loadings: dict[int, Floats2] = {}
@@ -86,21 +91,26 @@ class Chain:
         self._state = State(
             np.zeros(plan.design.size), model.response.copy(), matrices, np.zeros(matrices.shape)
         )
-        self.iterations = self.kept = 0
+        self.iterations = self.kept = self.wanted = 0
         self.matrix_draws: list[np.ndarray] = []
         # Of the reported fixed effects, and then of each random term.
         self.moments = [Moments(0, np.zeros(1), np.zeros(1))] * (1 + len(model.random))
+        if saved := store.restored(self._part):
+            self._restore(saved)
 
     def run(self, burn_in: int, draws: int, thin: int, stop: threading.Event) -> None:
         """Go on until the burn-in is over and `draws` have been kept."""
-        plan = self._plan
+        plan, self.wanted = self._plan, draws
         rounds_per_call = max(1, WORK_PER_CALL // (plan.design.size + len(plan.visits.values) // 2))
+        if stop.is_set():
+            return
         if self.iterations == 0:
             self._sweep(plan.blocks._replace(drawn=0), SETTLING_ROUNDS, 1)
         while self.iterations < burn_in and not stop.is_set():
             rounds = min(rounds_per_call, burn_in - self.iterations)
             self._sample(rounds, 1)
             self.iterations += rounds
+            self._store.offer(self._part, self._saved)
         while self.kept < draws and not stop.is_set():
             count = min(max(1, rounds_per_call // thin), draws - self.kept)
             effects, matrices = self._sample(thin, count)
@@ -111,6 +121,35 @@ class Chain:
                 old + Moments.of(new)
                 for old, new in zip(self.moments, self._reported(effects), strict=True)
             ]
+            # No chain may be saved in a later stretch while another is saved within this one.
+            self._store.offer(self._part, self._saved, insist=self.kept == draws)
+
+    def _saved(self) -> checkpoints.State:
+        bits = self._generator.bit_generator.state
+        state = {name: array.copy() for name, array in self._state._asdict().items()}
+        state |= {f"loadings {index}": one for index, one in self._loadings.items()}
+        for index, one in enumerate(self.moments):
+            state |= {f"mean {index}": one.mean, f"squares {index}": one.squares}
+        return state | {
+            "counts": np.array([self.iterations, self.kept, self.wanted]),
+            "bits": bits["state"]["state"],
+            "spare bits": np.array([bits["has_uint32"], bits["uinteger"]]),
+            "draws": np.concatenate([self._state.matrices[None][:0], *self.matrix_draws]),
+        }
+
+    def _restore(self, saved: checkpoints.Restored) -> None:
+        self.iterations, self.kept, self.wanted = saved["counts"].tolist()
+        bits = self._generator.bit_generator.state
+        bits["state"]["state"] = saved["bits"]
+        bits["has_uint32"], bits["uinteger"] = saved["spare bits"].tolist()
+        self._generator.bit_generator.state = bits
+        self._state = State(*(saved[name].copy() for name in State._fields))
+        self._loadings = {index: saved[f"loadings {index}"] for index in self._loadings}
+        self.matrix_draws = [saved["draws"]]
+        self.moments = [
+            Moments(self.kept, saved[f"mean {index}"], saved[f"squares {index}"])
+            for index in range(len(self.moments))
+        ]
 
     def _reported(self, effects: Floats2) -> list[np.ndarray]:
         model, design = self._plan.model, self._plan.design

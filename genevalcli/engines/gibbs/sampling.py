@@ -2,20 +2,22 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
 import numpy as np
 
+from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.compiled import Floats3
+from genevalcli.engines.costs import Forecast, gibbs_cost, require_fit, sweeps_per_effective_draw
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
 from genevalcli.engines.gibbs.chain import Chain, Plan
 from genevalcli.engines.gibbs.diagnostics import mixing, statistics
 from genevalcli.engines.reml.fitting import check_identified
 from genevalcli.errors import InputError
-from genevalcli.machine import granted_threads
+from genevalcli.machine import granted_threads, spare_memory
 from genevalcli.model.form import Covariance, Model
 from genevalcli.model.spectral import in_spectral_form
 from genevalcli.progress import progress
@@ -43,20 +45,44 @@ class GibbsOptions:
     seed: int
     target_ess: int
 
+    def first_stretch(self) -> tuple[int, int]:
+        """The burn-in, and the draws that each chain keeps before anything is judged."""
+        length, burn_in = self.iterations, self.burn_in
+        if burn_in is None:
+            burn_in = length // 10 if length else DEFAULT_BURN_IN
+        if length:
+            return burn_in, (length - burn_in) // self.thin
+        return burn_in, max(FIRST_STRETCH // self.thin, 100)
 
-def gibbs(model: Model, options: GibbsOptions, monitor: Monitor) -> Fit:
+
+def forecast_gibbs(model: Model, options: GibbsOptions) -> Forecast:
+    burn_in, draws = options.first_stretch()
+    if not options.iterations:
+        likely = options.target_ess * sweeps_per_effective_draw(model) / options.chains
+        draws = max(draws, int(min(likely, LONGEST_CHAIN)) // options.thin)
+    length = burn_in + draws * options.thin
+    costs = {
+        chains: gibbs_cost(model, chains, length, draws) for chains in range(options.chains, 0, -1)
+    }
+    spare = spare_memory()
+    fewer = next((chains for chains, cost in costs.items() if cost.memory <= spare), 1)
+    others = {f"`gibbs.chains: {fewer}`": costs[fewer]}
+    return Forecast("Gibbs sampling", "single-site", costs[options.chains], length, others)
+
+
+def gibbs(
+    model: Model, options: GibbsOptions, monitor: Monitor, checkpoints: Checkpoints = NO_CHECKPOINTS
+) -> Fit:
     _refuse_frozen(model)
+    require_fit(forecast_gibbs(model, options))
     check_identified(model)
     plan = Plan.of(in_spectral_form(model))
-    chains = [
-        Chain(plan, seed) for seed in np.random.SeedSequence(options.seed).spawn(options.chains)
-    ]
+    seeds = np.random.SeedSequence(options.seed).spawn(options.chains)
+    chains = [Chain(plan, seed, checkpoints) for seed in seeds]
 
     thin, length = options.thin, options.iterations
-    burn_in = options.burn_in
-    if burn_in is None:
-        burn_in = length // 10 if length else DEFAULT_BURN_IN
-    draws = (length - burn_in) // thin if length else max(FIRST_STRETCH // thin, 100)
+    burn_in, draws = options.first_stretch()
+    draws = max(draws, *(chain.wanted for chain in chains))
     while True:
         _advance(chains, burn_in, draws, thin)
         matrices = _matrix_draws(model, chains)
@@ -100,10 +126,12 @@ def _advance(chains: list[Chain], burn_in: int, draws: int, thin: int) -> None:
         try:
             running = [pool.submit(chain.run, burn_in, draws, thin, stop) for chain in chains]
             statistics()  # The import costs nothing while the chains run.
-            while wait(running, timeout=0.2).not_done:
+            while running:
+                ended, unfinished = wait(running, 0.2, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
+                running = list(unfinished)
                 report(sum(chain.iterations for chain in chains), "")
-            for future in running:
-                future.result()
         finally:
             stop.set()
 

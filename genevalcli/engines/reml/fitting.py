@@ -1,24 +1,37 @@
 """REML, maximum likelihood or the posterior mode, and then BLUP at the estimates."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Literal
 
 import numpy as np
 
-from genevalcli.engines.blup import FACTORISING, BlupOptions, blup, factor_memory, read_solutions
+from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints, State
+from genevalcli.engines.blup import BlupOptions, blup, read_solutions
+from genevalcli.engines.costs import (
+    REML_ROUNDS,
+    Cost,
+    Forecast,
+    gibbs_cost,
+    ordering_cost,
+    reml_cost,
+    require_fit,
+)
 from genevalcli.engines.fit import Fit
 from genevalcli.engines.reml.likelihood import Likelihood
 from genevalcli.engines.reml.search import Round, Search
 from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
-from genevalcli.machine import available_memory, require_memory
+from genevalcli.linalg.symbolic import Analysis
+from genevalcli.machine import spare_memory
 from genevalcli.model.form import Model
 from genevalcli.progress import progress
 
 # Before sampling, identifiability is checked on models of up to this many equations.
 MOST_CHECKED = 1_000_000
+PART = "reml"
 
 
 @dataclass(frozen=True)
@@ -36,27 +49,47 @@ class Optimum:
     last: Round
 
 
-def reml(model: Model, options: RemlOptions, final_solve: BlupOptions) -> tuple[Fit, Optimum]:
-    design, restricted = Design(model), options.likelihood == "restricted"
+def forecast_reml(model: Model, design: Design, options: RemlOptions) -> Forecast:
+    rounds = min(REML_ROUNDS[options.algorithm], options.max_iterations)
+    others = {"`method: gibbs`": gibbs_cost(model, chains=4, length=0, draws=5000)}
+    ordering = ordering_cost(model)
+    if ordering.memory > spare_memory():
+        return Forecast("Ordering the equations for REML", "direct", ordering, rounds, others)
     analysis = analyse_equations(model, design)
-    require_memory(
-        factor_memory(analysis) * (1 if restricted else 2),
-        FACTORISING,
-        "Estimate the variances on part of the data, or use `method: gibbs`.",
-    )
-    likelihood = Likelihood(model, design, analysis, restricted)
-    start = likelihood.evaluate(likelihood.parameters.start)
-    refuse_unidentified(likelihood, start)
+    cost = reml_cost(model, analysis, rounds, options.likelihood == "restricted")
+    return Forecast("REML", "direct", cost, rounds, others, analysis)
 
-    rounds = islice(Search(likelihood, options.algorithm).rounds(start), options.max_iterations)
+
+def reml(
+    model: Model,
+    options: RemlOptions,
+    final_solve: BlupOptions,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
+) -> tuple[Fit, Optimum]:
+    design, restricted = Design(model), options.likelihood == "restricted"
+    forecast = forecast_reml(model, design, options)
+    require_fit(forecast)
+    analysis = forecast.analysis or analyse_equations(model, design)
+    likelihood = Likelihood(model, design, analysis, restricted)
+    search = Search(likelihood, options.algorithm)
+    if saved := checkpoints.restored(PART):
+        # The saved round is done again, since that is what gives the next step.
+        start, first = likelihood.evaluate(saved["theta"]), int(saved["iteration"])
+        search.algorithm = "ai" if saved["newton"] else "em"
+    else:
+        start, first = likelihood.evaluate(likelihood.parameters.start), 1
+        refuse_unidentified(likelihood, start)
+
+    rounds = islice(search.rounds(start), max(options.max_iterations - first, 0) + 1)
     with progress("REML iteration", every_step=True) as report:
-        for iterations, last in enumerate(rounds, 1):
+        for iterations, last in enumerate(rounds, first):
+            checkpoints.offer(PART, partial(_state, search, last, iterations), insist=True)
             report(iterations, f"log-likelihood {last.point.log_likelihood:.6f}")
 
     point = last.point
     variances = describe_optimum(likelihood.parameters, point.theta, last.information)
     if final_solve.solver == "pcg":
-        fit = blup(model, final_solve, variances.matrices)
+        fit = blup(model, final_solve, variances.matrices, checkpoints)
     else:
         inverted = None if final_solve.reliability == "none" else likelihood.equations
         if inverted and not restricted:
@@ -80,15 +113,26 @@ def reml(model: Model, options: RemlOptions, final_solve: BlupOptions) -> tuple[
     return fit, Optimum(likelihood, last)
 
 
-def check_identified(model: Model) -> None:
-    """Refuse variances that only their default priors would separate, if that is cheap to see."""
+def _state(search: Search, last: Round, iteration: int) -> State:
+    return {"theta": last.point.theta, "iteration": iteration, "newton": search.algorithm == "ai"}
+
+
+def identification(model: Model) -> tuple[Analysis | None, Cost]:
+    """The analysis for `check_identified` and its cost, if that check is needed and is cheap."""
     unguided = (
         one.estimated and not (one.prior and not one.prior.default) for one in model.covariances
     )
-    if model.starts[-1] > MOST_CHECKED or not any(unguided):
-        return
-    design = Design(model)
-    analysis = analyse_equations(model, design)
-    if factor_memory(analysis) < available_memory() / 2:
-        likelihood = Likelihood(model, design, analysis)
+    room = spare_memory() / 2
+    if model.starts[-1] <= MOST_CHECKED and any(unguided) and ordering_cost(model).memory < room:
+        analysis = analyse_equations(model, Design(model))
+        cost = reml_cost(model, analysis, rounds=0.5)
+        if cost.memory < room:
+            return analysis, cost
+    return None, Cost(0, 0)
+
+
+def check_identified(model: Model) -> None:
+    """Refuse variances that only their default priors would separate, if that is cheap to see."""
+    if analysis := identification(model)[0]:
+        likelihood = Likelihood(model, Design(model), analysis)
         refuse_unidentified(likelihood, likelihood.evaluate(likelihood.parameters.start))

@@ -1,0 +1,221 @@
+"""The memory and time that each engine needs, for choosing a solver, refusing, and `check`.
+
+Memory is in bytes on top of what the model already holds, and time is in seconds on one core. The
+constants were measured on simulated populations; docs/unattended.md shows how well they predict.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from genevalcli.equations.system import System
+from genevalcli.linalg.symbolic import Analysis
+from genevalcli.machine import (
+    available_memory,
+    granted_threads,
+    held_memory,
+    memory_text,
+    require_memory,
+    spare_memory,
+)
+from genevalcli.model.form import Model, RandomTerm
+
+# What the interpreter and the libraries hold before any data are read.
+PROGRAM_MEMORY = 250e6
+REML_ROUNDS = {"ai": 6, "em": 16}
+# Each call to the Gibbs kernel touches about this many numbers, and so returns within a second.
+WORK_PER_CALL = 5_000_000
+
+
+@dataclass(frozen=True)
+class Cost:
+    memory: float
+    seconds: float
+    shared_seconds: float = 0.0  # the part of `seconds` that threads divide among them
+
+    def then(self, later: "Cost") -> "Cost":
+        """This work, and then more that reuses its memory."""
+        return Cost(
+            max(self.memory, later.memory),
+            self.seconds + later.seconds,
+            self.shared_seconds + later.shared_seconds,
+        )
+
+    def elapsed(self, threads: int) -> float:
+        return self.seconds - self.shared_seconds * (1 - 1 / threads)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What an engine is about to do."""
+
+    job: str
+    solver: str
+    cost: Cost
+    iterations: int  # that the cost assumes
+    alternatives: dict[str, Cost] = field(default_factory=dict)
+    analysis: Analysis | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def require_fit(forecast: Forecast) -> None:
+    if forecast.cost.memory > spare_memory():
+        require_memory(forecast.cost.memory, forecast.job, what_would_fit(forecast))
+
+
+def what_would_fit(forecast: Forecast) -> str:
+    held, spare = held_memory(), spare_memory()
+    options = [
+        f"{name} needs about {memory_text(held + cost.memory)}"
+        for name, cost in forecast.alternatives.items()
+        if cost.memory <= spare
+    ]
+    # Nothing grows more slowly than the data, so this share errs on the safe side.
+    program = min(PROGRAM_MEMORY, held)
+    share = (available_memory() - program) / (held + forecast.cost.memory - program)
+    if share >= 0.01:
+        options.append(f"about {int(100 * share)}% of the animals and records would fit")
+    return "Ask for more memory." + (f" Otherwise, {', and '.join(options)}." if options else "")
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    records: int
+    cells: int  # records times traits
+    levels: int
+    equations: int
+    slots: int  # levels that one record touches
+    touched: int  # equations that one record touches
+    columns: int  # of the design, on one record
+    links: int  # entries of the relationships' inverses
+    prior_entries: int  # the same, by component
+    dense_entries: int  # of the designs that stand for dense relationships
+    reported: int
+    parameters: int
+
+    @classmethod
+    def of(cls, model: Model, spectral: bool = False) -> "_Sizes":
+        """With `spectral`, as the model would be in spectral form, without putting it so."""
+
+        def rank(term: RandomTerm) -> int:
+            factor = term.relationship.factor
+            return factor.shape[1] if spectral and factor is not None else 0
+
+        terms, records = model.terms, len(model.response)
+        sparse = [term for term in model.random if not rank(term)]
+        return cls(
+            records=records,
+            cells=model.response.size,
+            levels=sum(term.levels for term in terms),
+            equations=int(model.starts[-1]),
+            slots=sum(len(term.slots) for term in terms),
+            touched=sum(len(term.slots) * term.width for term in terms),
+            columns=sum(len(term.columns) for term in terms),
+            links=sum(term.relationship.multiplications for term in sparse),
+            prior_entries=sum(term.relationship.multiplications * term.width for term in sparse),
+            dense_entries=records * sum(rank(term) * term.width for term in model.random),
+            reported=sum(term.levels * len(term.outputs) for term in model.random),
+            parameters=sum(int(np.triu(one.free).sum()) for one in model.covariances),
+        )
+
+    @property
+    def pairs(self) -> int:
+        """Of levels that meet on a record."""
+        return self.records * self.slots * (self.slots + 1) // 2
+
+
+def ordering_cost(model: Model) -> Cost:
+    """Finding the order and the factor's size, which the direct solver's own cost leaves out."""
+    size = _Sizes.of(model)
+    edges = size.pairs + size.links
+    return Cost(25 * edges, 2.5e-7 * edges)
+
+
+def direct_cost(model: Model, analysis: Analysis, inverting: bool) -> Cost:
+    size = _Sizes.of(model)
+    passes = 3 if inverting else 1
+    factorising = passes * analysis.seconds
+    assembling = _assembly_seconds(size) + 8e-8 * (size.pairs + size.prior_entries)
+    blocks = sum(term.levels * term.width**2 for term in model.random)
+    memory = _factor_memory(size, analysis) + 8 * (4 * size.cells + 3 * inverting * blocks)
+    return Cost(memory, factorising + assembling, factorising)
+
+
+def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool = True) -> Cost:
+    size, factors = _Sizes.of(model), 1 if restricted else 2
+    once = direct_cost(model, analysis, inverting=False)
+    # Each parameter has a working variable, and a right side before and after the solve.
+    working = 8 * size.parameters * (size.cells + 2 * size.equations)
+    memory = once.memory + (factors - 1) * _factor_memory(size, analysis) + working
+    factorising = rounds * (2 + factors) * analysis.seconds
+    information = size.parameters * (2 * _product_seconds(size) + 3e-10 * analysis.stored)
+    others = rounds * ((1 + factors) * _assembly_seconds(size) + information)
+    setup = once.seconds - once.shared_seconds
+    return Cost(memory, setup + factorising + others, factorising)
+
+
+def solver_iterations(system: System) -> int:
+    # Iterations grow as the root of the condition number, which a small residual drives up.
+    return int(150 * np.sqrt(max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10)))
+
+
+def iterative_cost(model: Model, iterations: int) -> Cost:
+    size = _Sizes.of(model, spectral=True)
+    blocks = sum(term.levels * term.width**2 for term in model.terms)
+    # Nine vectors at work, and the two copies of three of them that checkpoints hold.
+    memory = 8 * (15 * size.equations + 2 * size.cells + 2 * blocks) + 20 * size.dense_entries
+    return Cost(memory, (iterations + 15) * _product_seconds(size))
+
+
+def sweeps_per_effective_draw(model: Model) -> int:
+    """Of the slowest variance. It is a guess: low heritabilities and few records need far more."""
+    return 150 * max((term.width for term in model.random), default=0) + 1
+
+
+def gibbs_cost(model: Model, chains: int, length: int, draws: int) -> Cost:
+    size, threads = _Sizes.of(model, spectral=True), granted_threads.get()
+    running = min(chains, threads)
+    entries = size.records * size.touched + size.dense_entries
+    plan = 24 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
+    # A chain's state and its moments, each with the copy that checkpoints hold.
+    chain = 16 * (size.equations + size.cells + 2 * size.reported)
+    batch = 32 * max(size.equations, WORK_PER_CALL / 20)
+    widest = max(len(one.components) for one in model.covariances)
+    kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
+    blocks = sum(term.levels * term.width**2 for term in model.terms)
+    sweep = 1e-8 * size.equations + 1e-9 * (entries + size.prior_entries + blocks) + 1e-6
+    sampling = chains * length * sweep
+    # A thread takes a whole chain at a time, so some may stand idle.
+    elapsed = -(-chains // running) * length * sweep
+    shared = (sampling - elapsed) / (1 - 1 / threads) if threads > 1 else 0.0
+    diagnostics = Cost(50e6, 1.0 + 6e-6 * chains * draws * size.parameters)
+    return Cost(
+        plan + chains * (chain + kept) + running * batch + diagnostics.memory,
+        sampling + 1e-7 * (entries + size.links) + diagnostics.seconds,
+        shared,
+    )
+
+
+def results_cost(model: Model) -> Cost:
+    """Making the tables and writing them."""
+    size = _Sizes.of(model)
+    cells = 4 * size.levels + 3 * size.reported
+    return Cost(16 * cells, 1e-7 * cells)
+
+
+def _factor_memory(size: _Sizes, analysis: Analysis) -> float:
+    """The factor, its indices, the places of records and priors in it, and room to invert."""
+    panels = analysis.widths * analysis.heights
+    indices = 12 * int(analysis.heights.sum()) + 64 * size.equations
+    places = 16 * (size.pairs + size.prior_entries)
+    return 8 * (analysis.stored + int(panels.max())) + indices + places
+
+
+def _assembly_seconds(size: _Sizes) -> float:
+    return 1e-3 + size.records * (4e-9 * size.touched**2 + 5e-8)
+
+
+def _product_seconds(size: _Sizes) -> float:
+    """One iteration on the data."""
+    entries = 2 * (size.records * size.columns + size.dense_entries) + size.prior_entries
+    return 2e-4 + 1.2e-9 * (entries + 4 * size.equations)
