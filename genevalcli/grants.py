@@ -34,7 +34,7 @@ def granted_memory() -> Iterator[int]:
 
 def _groups(controller: str) -> Iterator[Path]:
     """The folders of this process's group and of every group above it, since all of them bind."""
-    own = {}  # By controller. Version 2 has one group for all, and names none.
+    own: dict[str, Path] = {}  # By controller. Version 2 has one group, and names none.
     for line in _text(PROCESS / "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         own |= dict.fromkeys(controllers.split(","), Path(group))

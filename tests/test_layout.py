@@ -1,9 +1,10 @@
 import ast
 
 LAYERS = [
-    "version", "errors", "compiled", "machine", "progress", "linalg", "io", "config", "pedigree",
+    "version", "errors", "stopping", "checkpoints", "grants", "kernel_cache", "compiled", "machine",
+    "progress", "linalg", "io", "config", "pedigree",
     "simulation", "model", "equations", "engines", "results", "inference",
-    "evaluation", "pedigree_analysis", "starter", "cli",
+    "evaluation", "checking", "pedigree_analysis", "starter", "cli",
 ]  # fmt: skip
 
 

@@ -1,68 +1,25 @@
 """The `geneval` command."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from genevalcli.cli.check import check
 from genevalcli.cli.compare import compare
 from genevalcli.cli.faults import long_lists_in_a_file
-from genevalcli.cli.process import UNCONVERGED, command_process
+from genevalcli.cli.options import FILE, quiet_option
+from genevalcli.cli.process import command_process
+from genevalcli.cli.run import run
 from genevalcli.cli.simulate import simulate
-from genevalcli.errors import InputError
 from genevalcli.version import VERSION
-
-FILE = click.Path(path_type=Path)
-quiet_option = click.option(
-    "--quiet", "-q", is_flag=True, help="Print nothing unless the run fails."
-)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="geneval")
 def main() -> None:
     """Genetic evaluation: breeding values and variance components from one config file."""
-
-
-@main.command()
-@click.argument("config", type=FILE)
-@click.option(
-    "--output",
-    "-o",
-    type=click.Path(),
-    metavar="DIR",
-    help="Results folder, in place of the config's.",
-)
-@click.option(
-    "--set", "overrides", metavar="KEY=VALUE", multiple=True,
-    help="Change one setting, such as gibbs.chains=2. May be repeated.",
-)  # fmt: skip
-@click.option("--threads", type=click.IntRange(1), help="Default: every core that is granted.")
-@click.option("--resume", is_flag=True, hidden=True)
-@quiet_option
-def run(
-    config: Path,
-    output: str | None,
-    overrides: tuple[str, ...],
-    threads: int | None,
-    resume: bool,
-    quiet: bool,
-) -> None:
-    """Run the evaluation that CONFIG describes."""
-    with command_process(quiet), long_lists_in_a_file():
-        if resume:
-            raise InputError("--resume is not available in this version of geneval.")
-        from genevalcli import evaluation
-
-        results = evaluation.run(config, output=output, overrides=overrides, threads=threads)
-        if not quiet:
-            click.echo(results)
-    if not results.converged:
-        reasons = " ".join(results.run["warnings"])
-        click.echo(f"Not converged. {reasons} This run's files are in {results.folder}.", err=True)
-        sys.exit(UNCONVERGED)
 
 
 @main.command()
@@ -141,5 +98,7 @@ def schema() -> None:
         click.echo(json.dumps(json_schema(), indent=2))
 
 
+main.add_command(run)
+main.add_command(check)
 main.add_command(compare)
 main.add_command(simulate)

@@ -81,19 +81,20 @@ def _drop_unwritten_output() -> None:
 
 
 def _watch_signals() -> None:
-    """Python runs handlers only between calls in the main thread, so another one acts on them."""
+    """One thread takes the signals, and every thread started from here on blocks them.
+
+    A Python handler would run only between calls in the main thread, and METIS swaps in a handler
+    of its own for SIGTERM while it works.
+    """
     numbers = STOP_SIGNALS + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    for number in numbers:
-        signal.signal(number, lambda *_: None)
-    threading.Thread(target=_stop_on, args=(reader, numbers), daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    for number in numbers:  # A shell starts background jobs with SIGINT ignored.
+        signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=_stop_on, args=(numbers,), daemon=True).start()
 
 
-def _stop_on(reader: int, numbers: list[signal.Signals]) -> NoReturn:
-    while (number := os.read(reader, 1)[0]) not in numbers:
-        pass
+def _stop_on(numbers: list[signal.Signals]) -> NoReturn:
+    number = signal.sigwait(numbers)
     try:
         message = " ".join([f"Stopped by {signal.Signals(number).name}.", *prepare_to_stop()])
         os.write(2, os.fsencode("\n" * os.isatty(2) + message + "\n"))

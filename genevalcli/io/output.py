@@ -30,9 +30,8 @@ def check_folder(
     """Refuse, before the heavy work, a folder where these tables would displace something."""
     record = _earlier_record(folder)
     if record and (earlier := record.get("command", "run")) != command:
-        raise InputError(
-            f"{folder} holds the results of `geneval {earlier}`. Choose another output."
-        )
+        maker = "an evaluation" if earlier == "run" else f"`geneval {earlier}`"
+        raise InputError(f"{folder} holds the results of {maker}. Choose another output.")
     names = [*(f"{table}.csv" for table in tables), RECORD]
     present = [name for name in names if os.path.lexists(folder / name)]
     if read := [folder / name for name in present if _is_input(folder / name, inputs)]:

@@ -1,8 +1,7 @@
 """From a pedigree file to a folder of tables about it."""
 
-import json
+import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,8 @@ from genevalcli.config.schema import UNKNOWN_PARENTS, PedigreeSource
 from genevalcli.config.sources import TableSource
 from genevalcli.errors import InputError, listing
 from genevalcli.io.delimited import DelimitedText
-from genevalcli.io.output import RECORD, check_folder, results_folder, write_record, write_tables
+from genevalcli.io.folder import claimed
+from genevalcli.io.output import check_folder, results_folder, write_record, write_tables
 from genevalcli.io.table import to_flags
 from genevalcli.pedigree import structure
 from genevalcli.pedigree.building import Pedigree, load_pedigree
@@ -60,9 +60,21 @@ def analyse(source: PedigreeSource, request: Request, folder: Path) -> str:
     if request.generations is not None and not request.prune:
         raise InputError("--generations counts back from listed animals. Add --prune FILE.")
     asked = {"a_inverse": request.inverse, "relationships": request.relationships}
-    check_folder(folder, ["pedigree", "inbreeding_trend", *(name for name in asked if asked[name])])
-    _refuse_to_replace(folder, [Path(source.file), request.prune, request.relationships])
+    names = ["pedigree", "inbreeding_trend", *(name for name in asked if asked[name])]
+    files = [source.file, request.prune, request.relationships]
+    inputs = [os.path.expanduser(file) for file in files if file]  # noqa: PTH111
+    with claimed(folder):
+        check_folder(folder, names, inputs, "pedigree")
+        written, record = _tables_and_record(source, request)
+        with results_folder(folder, inputs) as draft:
+            record["files"] = write_tables(draft, written)
+            write_record(draft, record)
+    return summarise(record, folder)
 
+
+def _tables_and_record(
+    source: PedigreeSource, request: Request
+) -> tuple[dict[str, pa.Table], dict[str, Any]]:
     pedigree, _ = load_pedigree(source, Path())
     table = pedigree.source.table
     if request.prune:
@@ -93,27 +105,7 @@ def analyse(source: PedigreeSource, request: Request, folder: Path) -> str:
         "checksums": {table.name: f"sha256:{table.checksum}"},
         "versions": {"geneval": VERSION},
     }
-    with results_folder(folder, written) as scratch:
-        record["files"] = write_tables(scratch, written)
-        write_record(scratch, record)
-    return summarise(record, folder)
-
-
-def _refuse_to_replace(folder: Path, inputs: Sequence[Path | None]) -> None:
-    """Earlier results are replaced, so they must be this command's, and none may be an input."""
-    try:
-        earlier = json.loads((folder / RECORD).read_bytes())
-    except FileNotFoundError:
-        return
-    if earlier.get("command") != "pedigree":
-        raise InputError(f"{folder} holds the results of an evaluation. Choose another --output.")
-    for path in filter(None, inputs):
-        for name in earlier["files"]:
-            with suppress(OSError):
-                if path.expanduser().samefile(folder / name):
-                    raise InputError(
-                        f"{path} is an input, and would be replaced. Choose another --output."
-                    )
+    return written, record
 
 
 def _listed(path: Path, pedigree: Pedigree) -> Longs:

@@ -1,0 +1,109 @@
+"""Read and check everything, and predict what a run would need."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from genevalcli.checking import structure
+from genevalcli.config.loading import ConfigLike, load_config
+from genevalcli.engines.blup import forecast_blup
+from genevalcli.engines.costs import Forecast, reml_cost, results_cost, what_would_fit
+from genevalcli.engines.gibbs.sampling import forecast_gibbs
+from genevalcli.engines.reml.fitting import forecast_reml, identification
+from genevalcli.equations.design import Design
+from genevalcli.equations.direct import analyse_equations
+from genevalcli.equations.system import System
+from genevalcli.evaluation import (
+    Clock,
+    Prepared,
+    engine_options,
+    output_folder,
+    prepare,
+    thread_limit,
+)
+from genevalcli.grants import MEBIBYTE
+from genevalcli.machine import available_memory, held_memory, peak_memory
+from genevalcli.results.record import run_counts
+
+FORMAT_VERSION = 1
+START_SECONDS = 0.7
+# What to ask a scheduler for, as multiples of the predictions. A first run also has to compile.
+MEMORY_MARGIN = 1.5
+TIME_MARGIN = 2
+COMPILING_MINUTES = 2
+COMPILING_MEMORY = 500e6
+# Rounds of REML that cost as much as tests, means or residuals, and as one variance's interval.
+INFERENCE_ROUNDS = 2
+INTERVAL_ROUNDS = 25
+
+
+def check(
+    config: ConfigLike,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    overrides: Sequence[str] = (),
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """What `geneval check --json` prints. It writes nothing, and raises what `run` would."""
+    start = time.perf_counter()
+    loaded = load_config(config, overrides)
+    with thread_limit(threads) as threads, loaded.with_lines():
+        prepared = prepare(loaded, output_folder(loaded, output), Clock())
+        forecast = _forecast(prepared)
+
+    # A run starts with this same work, so that much is measured and not predicted.
+    cost = forecast.cost.then(results_cost(prepared.model))
+    seconds = START_SECONDS + time.perf_counter() - start + cost.elapsed(threads)
+    needed = held_memory() + cost.memory
+    memory, fits = max(peak_memory(), needed), needed <= available_memory()
+    description = prepared.description
+    return {
+        "format_version": FORMAT_VERSION,
+        "method": loaded.config.method,
+        "solver": forecast.solver,
+        "threads": threads,
+        "assumed_iterations": forecast.iterations,
+        "memory_bytes": int(memory),
+        "seconds": round(seconds, 1),
+        "request_megabytes": math.ceil((MEMORY_MARGIN * memory + COMPILING_MEMORY) / MEBIBYTE),
+        "request_minutes": math.ceil(TIME_MARGIN * seconds / 60) + COMPILING_MINUTES,
+        "available_memory_bytes": available_memory(),
+        "fits": bool(fits),
+        "warnings": description.warnings
+        + forecast.warnings
+        + ([] if fits else [f"{forecast.job} would be refused here. {what_would_fit(forecast)}"]),
+        "counts": run_counts(prepared.model, description),
+        "fixed": structure.fixed_classes(description),
+        "random": structure.random_effects(description),
+        "pedigree": structure.pedigree_structure(loaded.config, description),
+    }
+
+
+def _forecast(prepared: Prepared) -> Forecast:
+    config, model = prepared.config, prepared.model
+    solving, searching, sampling = engine_options(config)
+    if config.method == "gibbs":
+        forecast = forecast_gibbs(model, sampling)
+        return replace(forecast, cost=identification(model)[1].then(forecast.cost))
+
+    design = Design(model)
+    system = System(model, design, [one.start for one in model.covariances])
+    if config.method == "blup":
+        forecast = forecast_blup(system, solving)
+    else:
+        forecast = forecast_reml(model, design, searching)
+        if solving.solver == "pcg":
+            final = forecast_blup(system, solving).cost
+            forecast = replace(forecast, cost=forecast.cost.then(final))
+
+    asked = config.inference
+    rounds = INFERENCE_ROUNDS * any([asked.tests, asked.residuals, asked.means, asked.contrasts])
+    if asked.intervals:
+        rounds += INTERVAL_ROUNDS * sum(int(one.free.sum()) for one in model.covariances)
+    if not rounds:
+        return forecast
+    further = reml_cost(model, forecast.analysis or analyse_equations(model, design), rounds)
+    return replace(forecast, cost=forecast.cost.then(further))

@@ -1,0 +1,38 @@
+"""The `geneval run` command."""
+
+from pathlib import Path
+
+import click
+
+from genevalcli.cli.faults import long_lists_in_a_file
+from genevalcli.cli.options import FILE, output_option, quiet_option, set_option, threads_option
+from genevalcli.cli.process import UNCONVERGED, command_process, fail
+
+
+@click.command()
+@click.argument("config", type=FILE)
+@output_option
+@set_option
+@threads_option
+@click.option("--resume", is_flag=True, help="Go on from a stopped run's checkpoint, if any.")
+@quiet_option
+def run(
+    config: Path,
+    output: str | None,
+    overrides: tuple[str, ...],
+    threads: int | None,
+    resume: bool,
+    quiet: bool,
+) -> None:
+    """Run the evaluation that CONFIG describes."""
+    with command_process(quiet), long_lists_in_a_file():
+        from genevalcli import evaluation
+
+        results = evaluation.run(
+            config, output=output, overrides=overrides, threads=threads, resume=resume
+        )
+        if not quiet:
+            click.echo(results)
+    if not results.converged:
+        reasons = " ".join(results.run["warnings"])
+        fail(f"Not converged. {reasons} This run's files are in {results.folder}.", UNCONVERGED)
