@@ -1,5 +1,7 @@
 """A fill-reducing order: minimum degree for the sparse fringe, nested dissection for the core."""
 
+import ctypes
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -8,6 +10,7 @@ from genevalcli.compiled import Flags, Ints, Longs, kernel
 FRINGE_DEGREE = 40
 # A core this small is factorised as fast as it could be dissected.
 SMALL_CORE = 300
+METIS_OK = 1
 
 
 def fill_reducing_order(graph: sp.csr_array, sizes: Longs, last: Flags) -> Longs:
@@ -52,8 +55,15 @@ def _dissect(starts: Longs, neighbours: Ints, sizes: Longs) -> Longs:
     import pymetis
 
     index = pymetis.zero_copy_dtype()
-    graph = pymetis.CSRAdjacency(starts.astype(index), neighbours.astype(index))
-    order, _ = pymetis.nested_dissection(graph, vweights=sizes.astype(index))
+    starts, neighbours, sizes = (one.astype(index) for one in (starts, neighbours, sizes))
+    # The wrapper holds the GIL, which keeps a signal waiting. The library's own entry does not.
+    if dissect := getattr(ctypes.CDLL(pymetis._internal.__file__), "METIS_NodeND", None):
+        count, (order, places) = np.array([len(sizes)], index), np.empty((2, len(sizes)), index)
+        graph = (one.ctypes for one in (count, starts, neighbours, sizes))
+        if dissect(*graph, None, order.ctypes, places.ctypes) != METIS_OK:
+            raise MemoryError
+        return order.astype(np.int64)
+    order, _ = pymetis.nested_dissection(pymetis.CSRAdjacency(starts, neighbours), vweights=sizes)
     return np.asarray(order)
 
 

@@ -30,7 +30,7 @@ def run_record(
         "log_likelihood": fit.log_likelihood,
         **fit.details,
         "warnings": description.warnings + fit.warnings + _boundary_warnings(components),
-        "counts": _counts(model, description),
+        "counts": run_counts(model, description),
         "heritability_formula": heritability_formulas(description),
         "base": _base(description),
         "curves": {one.name: one.curve.definition() for one in description.effects if one.curve},
@@ -46,7 +46,7 @@ def run_record(
     }
 
 
-def _counts(model: Model, description: Description) -> dict[str, Any]:
+def run_counts(model: Model, description: Description) -> dict[str, Any]:
     used = len(model.response)
     by_trait = model.observed.sum(axis=0).tolist()
     return {
