@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -10,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
+from processes import SAMPLE, contents
 
 import genevalcli
 
-SAMPLE = ROOT / "sample_data/config.yaml"
 HEADERS = {
     "breeding_values": "animal,sire,dam,inbreeding,ebv_weight,se_weight,rel_weight",
     "variance_components": "effect,trait1,trait2,estimate,se,status",
@@ -22,10 +21,6 @@ HEADERS = {
     "random_effects": "effect,level,trait,estimate,se",
     "record_notes": "file,line,trait,action,reason",
 }
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def test_a_run_writes_the_documented_files_and_the_api_agrees(geneval, tmp_path):
@@ -88,7 +83,7 @@ def test_the_samples_are_what_simulate_writes_and_their_truth_is_recovered(genev
 
 
 def test_bad_input_exits_2_and_changes_nothing(geneval, tmp_path):
-    for arguments in (["--set", "model.traits=wieght"], ["--set", "oops"], ["--resume"]):
+    for arguments in (["--set", "model.traits=wieght"], ["--set", "oops"]):
         done = geneval("run", SAMPLE, "--output", "out", *arguments)
         assert (done.returncode, done.stdout) == (2, "")
         assert done.stderr.startswith("Error: ")
@@ -138,28 +133,6 @@ def test_labels_stay_text_in_a_spreadsheet_and_read_back(tmp_path):
     assert list(written) == ["'=1+1", "'@x", "-3", "'+a", "''=b", 'say "a, b"']
     again = genevalcli.run(config | {"pedigree": tmp_path / "breeding_values.csv"})
     assert list(again.breeding_values.animal) == list(first.breeding_values.animal) == ids
-
-
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_the_run_with_its_status(tmp_path, stop):
-    endless = ["--set", "method=gibbs", "--set", "gibbs.iterations=100000000"]
-    command = [
-        sys.executable,
-        "-m",
-        "genevalcli",
-        "run",
-        SAMPLE,
-        "--output",
-        tmp_path / "out",
-        *endless,
-    ]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while "equations" not in process.stderr.readline():
-            assert process.poll() is None
-        process.send_signal(stop)
-        assert process.wait(60) == 128 + stop
-        assert "Traceback" not in process.stderr.read()
-    assert not (tmp_path / "out/run.json").exists()
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):

@@ -1,10 +1,13 @@
+import re
+
 import pytest
 from conftest import ROOT
 from populations import Study
 
 import genevalcli
 from genevalcli import ConvergenceWarning, InputError, machine
-from genevalcli.engines import blup
+
+HELD = 250_000_000
 
 
 def test_small_problems_are_solved_directly():
@@ -14,16 +17,48 @@ def test_small_problems_are_solved_directly():
     )
 
 
-def test_without_the_memory_auto_iterates_and_the_rest_is_refused(monkeypatch, tmp_path):
-    for module in (blup, machine):
-        monkeypatch.setattr(module, "available_memory", lambda: 1000)
-    config = ROOT / "configs/blup.yaml"
-    record = genevalcli.run(config, output=tmp_path).run
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Run the three-trait example with so many bytes to spare."""
+
+    def with_memory(spare, *overrides):
+        with monkeypatch.context() as patch:
+            patch.setattr(machine, "_memory_in_use", lambda: (HELD, HELD))
+            patch.setattr(machine, "granted_memory", lambda: [HELD + int(spare)])
+            config = ROOT / "configs/blup.yaml"
+            return genevalcli.run(config, output=tmp_path, overrides=overrides, threads=1).run
+
+    return with_memory
+
+
+def test_without_the_memory_auto_iterates_and_the_rest_is_refused(run):
+    record = run(2.5e6)
     assert (record["solver"], record["reliability"]) == ("pcg", "none")
     assert "Reliabilities were left out" in record["warnings"][0]
-    for setting in ("blup.reliability=exact", "blup.solver=direct", "method=reml"):
-        with pytest.raises(InputError, match="GB is available"):
-            genevalcli.run(config, output=tmp_path, overrides=[setting])
+    for setting in ("blup.reliability=exact", "blup.solver=direct"):
+        with pytest.raises(InputError, match=r"GB is available.*solver: pcg.*% of the animals"):
+            run(2.5e6, setting)
+
+
+@pytest.mark.parametrize(
+    ("setting", "job"),
+    [("method=blup", "iterative solver"), ("method=reml", "REML"), ("method=gibbs", "Gibbs")],
+)
+def test_every_engine_refuses_what_cannot_fit(run, tmp_path, setting, job):
+    with pytest.raises(InputError, match=rf"{job}.* needs about 0\.\d+ GB, and 0\.25 GB is"):
+        run(1e6, setting)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
+def test_the_number_of_chains_that_a_refusal_suggests_is_the_most_that_fit(run):
+    short = ["method=gibbs", "gibbs.iterations=20", "gibbs.thin=1"]
+    with pytest.raises(InputError) as refusal:
+        run(8e7, *short, "gibbs.chains=1000")
+    most = int(re.search(r"`gibbs.chains: (\d+)`", str(refusal.value))[1])
+    assert run(8e7, *short, f"gibbs.chains={most}")["iterations"] == 20
+    with pytest.raises(InputError, match="GB is available"):
+        run(8e7, *short, f"gibbs.chains={most + 1}")
 
 
 def test_an_unfinished_iterative_solve_does_not_count_as_converged():

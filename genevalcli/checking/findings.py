@@ -29,7 +29,7 @@ from genevalcli.machine import available_memory, held_memory, peak_memory
 from genevalcli.results.record import run_counts
 
 FORMAT_VERSION = 1
-START_SECONDS = 0.7
+START_SECONDS = 0.9
 # What to ask a scheduler for, as multiples of the predictions. A first run also has to compile.
 MEMORY_MARGIN = 1.5
 TIME_MARGIN = 2
@@ -48,15 +48,17 @@ def check(
     threads: int | None = None,
 ) -> dict[str, Any]:
     """What `geneval check --json` prints. It writes nothing, and raises what `run` would."""
-    start = time.perf_counter()
+    wall, processor = time.perf_counter(), time.process_time()
     loaded = load_config(config, overrides)
     with thread_limit(threads) as threads, loaded.with_lines():
         prepared = prepare(loaded, output_folder(loaded, output), Clock())
         forecast = _forecast(prepared)
 
     # A run starts with this same work, so that much is measured and not predicted.
+    # The processor's time is the truer one on a busy login node.
+    measured = min(time.perf_counter() - wall, time.process_time() - processor)
     cost = forecast.cost.then(results_cost(prepared.model))
-    seconds = START_SECONDS + time.perf_counter() - start + cost.elapsed(threads)
+    seconds = START_SECONDS + measured + cost.elapsed(threads)
     needed = held_memory() + cost.memory
     memory, fits = max(peak_memory(), needed), needed <= available_memory()
     description = prepared.description

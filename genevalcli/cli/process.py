@@ -88,9 +88,10 @@ def _watch_signals() -> None:
     """
     numbers = STOP_SIGNALS + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-    for number in numbers:  # A shell starts background jobs with SIGINT ignored.
-        signal.signal(number, signal.SIG_DFL)
-    threading.Thread(target=_stop_on, args=(numbers,), daemon=True).start()
+    watcher = threading.Thread(target=_stop_on, args=(numbers,), daemon=True)
+    watcher.start()
+    for number in numbers:  # For any thread that was there before.
+        signal.signal(number, lambda number, _: signal.pthread_kill(watcher.ident or 0, number))
 
 
 def _stop_on(numbers: list[signal.Signals]) -> NoReturn:

@@ -182,8 +182,11 @@ def gibbs_cost(model: Model, chains: int, length: int, draws: int) -> Cost:
     batch = 32 * max(size.equations, WORK_PER_CALL / 20)
     widest = max(len(one.components) for one in model.covariances)
     kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
-    blocks = sum(term.levels * term.width**2 for term in model.terms)
-    sweep = 1e-8 * size.equations + 1e-9 * (entries + size.prior_entries + blocks) + 1e-6
+    # A level with several components needs a factorisation of its own.
+    visits = sum(
+        term.levels * (30 * term.width**2 if term.width > 1 else 12) for term in model.terms
+    )
+    sweep = 1e-9 * (1000 + visits + entries + size.prior_entries)
     sampling = chains * length * sweep
     # A thread takes a whole chain at a time, so some may stand idle.
     elapsed = -(-chains // running) * length * sweep
