@@ -52,13 +52,13 @@ def test_every_engine_refuses_what_cannot_fit(run, tmp_path, setting, job):
 
 @pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 def test_the_number_of_chains_that_a_refusal_suggests_is_the_most_that_fit(run):
-    short = ["method=gibbs", "gibbs.iterations=20", "gibbs.thin=1"]
+    short = ["method=gibbs", "gibbs.iterations=40", "gibbs.burn_in=0"]
     with pytest.raises(InputError) as refusal:
-        run(8e7, *short, "gibbs.chains=1000")
+        run(7e7, *short, "gibbs.chains=1000")
     most = int(re.search(r"`gibbs.chains: (\d+)`", str(refusal.value))[1])
-    assert run(8e7, *short, f"gibbs.chains={most}")["iterations"] == 20
+    assert run(7e7, *short, f"gibbs.chains={most}")["iterations"] == 40
     with pytest.raises(InputError, match="GB is available"):
-        run(8e7, *short, f"gibbs.chains={most + 1}")
+        run(7e7, *short, f"gibbs.chains={most + 1}")
 
 
 def test_an_unfinished_iterative_solve_does_not_count_as_converged():

@@ -172,14 +172,14 @@ def sweeps_per_effective_draw(model: Model) -> int:
     return 150 * max((term.width for term in model.random), default=0) + 1
 
 
-def gibbs_cost(model: Model, chains: int, length: int, draws: int) -> Cost:
+def gibbs_cost(model: Model, chains: int, length: int, draws: int, thin: int) -> Cost:
     size, threads = _Sizes.of(model, spectral=True), granted_threads.get()
     running = min(chains, threads)
     entries = size.records * size.touched + size.dense_entries
     plan = 24 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
     # A chain's state and its moments, each with the copy that checkpoints hold.
     chain = 16 * (size.equations + size.cells + 2 * size.reported)
-    batch = 32 * max(size.equations, WORK_PER_CALL / 20)
+    batch = 32 * max(size.equations, WORK_PER_CALL / (2 * thin))
     widest = max(len(one.components) for one in model.covariances)
     kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
     # A level with several components needs a factorisation of its own.

@@ -30,12 +30,7 @@ log = logging.getLogger(__name__)
 def claimed(folder: Path) -> Iterator[None]:
     """Hold a folder, and clear up after any killed run. If nothing is left in it, nor is it."""
     real = folder.resolve()
-    absent = [path for path in (real, *real.parents) if not path.exists()]
-    existing = absent[-1].parent if absent else real
-    if not existing.is_dir():
-        raise InputError(f"{existing} is a file, so it cannot hold results. Choose another output.")
-    if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"{existing} cannot be written to. Choose another output.")
+    absent = require_writable(real)
 
     def release() -> None:
         with suppress(OSError):  # The next run does whatever is left undone.
@@ -53,6 +48,18 @@ def claimed(folder: Path) -> Iterator[None]:
     finally:
         release()
         os.close(lock)
+
+
+def require_writable(folder: Path) -> list[Path]:
+    """The folders that would have to be made, innermost first."""
+    real = folder.resolve()
+    absent = [path for path in (real, *real.parents) if not path.exists()]
+    existing = absent[-1].parent if absent else real
+    if not existing.is_dir():
+        raise InputError(f"{existing} is a file, so it cannot hold results. Choose another output.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"{existing} cannot be written to. Choose another output.")
+    return absent
 
 
 def draft_folder(folder: Path) -> Path:

@@ -14,7 +14,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from genevalcli.errors import InputError, listing
-from genevalcli.io.folder import claimed, draft_folder, duplicate, replace_files, writing_to
+from genevalcli.io.folder import (
+    claimed,
+    draft_folder,
+    duplicate,
+    replace_files,
+    require_writable,
+    writing_to,
+)
 from genevalcli.io.labels import guard
 
 RECORD = "run.json"
@@ -28,6 +35,7 @@ def check_folder(
     folder: Path, tables: Collection[str], inputs: Inputs = (), command: str = "run"
 ) -> None:
     """Refuse, before the heavy work, a folder where these tables would displace something."""
+    require_writable(folder)
     record = _earlier_record(folder)
     if record and (earlier := record.get("command", "run")) != command:
         maker = "an evaluation" if earlier == "run" else f"`geneval {earlier}`"

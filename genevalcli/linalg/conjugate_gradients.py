@@ -46,15 +46,19 @@ def conjugate_gradients(
     steps: list[float] = []
     ratios: list[float] = []
     phi, eigenvalue, error = 1.0, 1.0, np.inf
-    if saved := checkpoints.restored(PART):
+    # After a resumed REML search the equations may be slightly different, and the state void.
+    mark = float(right_side @ (np.arange(len(right_side)) % 7 + 1.0))
+    saved = checkpoints.restored(PART)
+    if saved and abs(saved["mark"] - mark) <= 1e-12 * np.abs(right_side).sum():
         solution[:], residual[:], direction[:] = saved["vectors"]
         steps, ratios = saved["steps"].tolist(), saved["ratios"].tolist()
         product, phi, eigenvalue, error = saved["scalars"].tolist()
-        del saved
+    del saved
 
     def state() -> State:
         return {
             "vectors": np.array([solution, residual, direction]),
+            "mark": mark,
             "steps": np.array(steps),
             "ratios": np.array(ratios),
             "scalars": np.array([product, phi, eigenvalue, error]),

@@ -56,13 +56,15 @@ class GibbsOptions:
 
 
 def forecast_gibbs(model: Model, options: GibbsOptions) -> Forecast:
+    _refuse_frozen(model)
     burn_in, draws = options.first_stretch()
     if not options.iterations:
         likely = options.target_ess * sweeps_per_effective_draw(model) / options.chains
         draws = max(draws, int(min(likely, LONGEST_CHAIN)) // options.thin)
     length = burn_in + draws * options.thin
     costs = {
-        chains: gibbs_cost(model, chains, length, draws) for chains in range(options.chains, 0, -1)
+        chains: gibbs_cost(model, chains, length, draws, options.thin)
+        for chains in range(options.chains, 0, -1)
     }
     spare = spare_memory()
     fewer = next((chains for chains, cost in costs.items() if cost.memory <= spare), 1)
@@ -73,7 +75,6 @@ def forecast_gibbs(model: Model, options: GibbsOptions) -> Forecast:
 def gibbs(
     model: Model, options: GibbsOptions, monitor: Monitor, checkpoints: Checkpoints = NO_CHECKPOINTS
 ) -> Fit:
-    _refuse_frozen(model)
     require_fit(forecast_gibbs(model, options))
     check_identified(model)
     plan = Plan.of(in_spectral_form(model))

@@ -51,7 +51,7 @@ class Optimum:
 
 def forecast_reml(model: Model, design: Design, options: RemlOptions) -> Forecast:
     rounds = min(REML_ROUNDS[options.algorithm], options.max_iterations)
-    others = {"`method: gibbs`": gibbs_cost(model, chains=4, length=0, draws=5000)}
+    others = {"`method: gibbs`": gibbs_cost(model, chains=4, length=0, draws=5000, thin=10)}
     ordering = ordering_cost(model)
     if ordering.memory > spare_memory():
         return Forecast("Ordering the equations for REML", "direct", ordering, rounds, others)
