@@ -119,6 +119,11 @@ class _Sizes:
         )
 
     @property
+    def slowdown(self) -> float:
+        """Of scattered reads, as the vectors outgrow the processor's caches."""
+        return min(1 + (self.equations / 5e5) ** 0.5, 3)
+
+    @property
     def pairs(self) -> int:
         """Of levels that meet on a record."""
         return self.records * self.slots * (self.slots + 1) // 2
@@ -148,7 +153,7 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
     working = 8 * size.parameters * (size.cells + 2 * size.equations)
     memory = once.memory + (factors - 1) * _factor_memory(size, analysis) + working
     factorising = rounds * (2 + factors) * analysis.seconds
-    information = size.parameters * (2 * _product_seconds(size) + 3e-10 * analysis.stored)
+    information = size.parameters * (_product_seconds(size) + 6e-10 * analysis.stored)
     others = rounds * ((1 + factors) * _assembly_seconds(size) + information)
     setup = once.seconds - once.shared_seconds
     return Cost(memory, setup + factorising + others, factorising)
@@ -156,7 +161,8 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
 
 def solver_iterations(system: System) -> int:
     # Iterations grow as the root of the condition number, which a small residual drives up.
-    return int(150 * np.sqrt(max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10)))
+    stiffness = max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10)
+    return int(110 * np.sqrt(stiffness * max(1, sum(term.width for term in system.model.random))))
 
 
 def iterative_cost(model: Model, iterations: int) -> Cost:
@@ -183,10 +189,9 @@ def gibbs_cost(model: Model, chains: int, length: int, draws: int, thin: int) ->
     widest = max(len(one.components) for one in model.covariances)
     kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
     # A level with several components needs a factorisation of its own.
-    visits = sum(
-        term.levels * (30 * term.width**2 if term.width > 1 else 12) for term in model.terms
-    )
-    sweep = 1e-9 * (1000 + visits + entries + size.prior_entries)
+    factorising = sum(26 * term.levels * term.width**2 for term in model.terms if term.width > 1)
+    fetching = (10 * size.levels + entries + size.prior_entries) * size.slowdown
+    sweep = 1e-9 * (1000 + factorising + fetching)
     sampling = chains * length * sweep
     # A thread takes a whole chain at a time, so some may stand idle.
     elapsed = -(-chains // running) * length * sweep
@@ -221,4 +226,4 @@ def _assembly_seconds(size: _Sizes) -> float:
 def _product_seconds(size: _Sizes) -> float:
     """One iteration on the data."""
     entries = 2 * (size.records * size.columns + size.dense_entries) + size.prior_entries
-    return 2e-4 + 1.2e-9 * (entries + 4 * size.equations)
+    return 2e-4 + 1.2e-9 * (entries + 4 * size.equations) * size.slowdown

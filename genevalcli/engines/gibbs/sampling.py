@@ -13,7 +13,7 @@ from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.compiled import Floats3
 from genevalcli.engines.costs import Forecast, gibbs_cost, require_fit, sweeps_per_effective_draw
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
-from genevalcli.engines.gibbs.chain import Chain, Plan
+from genevalcli.engines.gibbs.chain import SETTLING_ROUNDS, Chain, Plan
 from genevalcli.engines.gibbs.diagnostics import mixing, statistics
 from genevalcli.engines.reml.fitting import check_identified
 from genevalcli.errors import InputError
@@ -63,7 +63,7 @@ def forecast_gibbs(model: Model, options: GibbsOptions) -> Forecast:
         draws = max(draws, int(min(likely, LONGEST_CHAIN)) // options.thin)
     length = burn_in + draws * options.thin
     costs = {
-        chains: gibbs_cost(model, chains, length, draws, options.thin)
+        chains: gibbs_cost(model, chains, SETTLING_ROUNDS + length, draws, options.thin)
         for chains in range(options.chains, 0, -1)
     }
     spare = spare_memory()
