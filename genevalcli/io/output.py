@@ -42,15 +42,15 @@ def check_folder(
         raise InputError(f"{folder} holds the results of {maker}. Choose another output.")
     names = [*(f"{table}.csv" for table in tables), RECORD]
     present = [name for name in names if os.path.lexists(folder / name)]
-    if read := [folder / name for name in present if _is_input(folder / name, inputs)]:
-        raise InputError(
-            f"{listing(read)} is an input, and would be replaced by this run's results. "
-            "Choose another output, or copy the file and name the copy."
-        )
     if foreign := [name for name in present if name not in _files_of(record)]:
         raise InputError(
             f"{folder} holds {listing(foreign)}, which geneval did not write and will not "
             "overwrite. Move it, or choose another output."
+        )
+    if read := [folder / name for name in present if _is_input(folder / name, inputs)]:
+        raise InputError(
+            f"{listing(read)} is an input, and would be replaced by this run's results. "
+            "Choose another output, or copy the file and name the copy."
         )
 
 
