@@ -138,7 +138,7 @@ def test_a_checkpoint_knows_files_by_their_content(run, tmp_path):
     text = (SAMPLE.parent / "records.csv").read_text()
     records.write_text(text)
     run(SAMPLE, tmp_path / "out", 2, overrides=[f"data={records}"])
-    records.write_text(text.replace("46.22", "46.23"))
+    records.write_text(text.replace(",M,", ",F,", 1))
     with pytest.raises(InputError, match="from other inputs"):
         run(SAMPLE, tmp_path / "out", overrides=[f"data={records}"])
 
