@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from genevalcli.cli.options import FILE, quiet_option
 from genevalcli.cli.process import command_process
 
 
@@ -16,11 +17,11 @@ from genevalcli.cli.process import command_process
 @click.option("--years", type=click.IntRange(2, 1000), default=10, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 @click.option(
-    "--output", "-o", type=click.Path(path_type=Path), default="simulated", show_default=True,
+    "--output", "-o", type=FILE, default="simulated", show_default=True,
     metavar="DIR",
 )  # fmt: skip
 @click.option("--force", is_flag=True, help="Overwrite files that are already there.")
-@click.option("--quiet", "-q", is_flag=True, help="Print nothing unless it fails.")
+@quiet_option
 def simulate(
     scenario: str, animals: int, years: int, seed: int, output: Path, force: bool, quiet: bool
 ) -> None:

@@ -9,8 +9,6 @@ from genevalcli.pedigree.ancestry import inbreeding, mendelian_variances
 
 BIRTHS_PER_HERD = 60
 BREEDING_YEARS = 3
-# Sires are chosen on the first component, seen with this many genetic SDs of noise.
-SELECTION_NOISE = 1.5
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,7 @@ class Population:
     herd: Longs
     male: Flags
     breeding_values: Floats2
+    residuals: Floats2  # of the traits that every animal shows once
 
     def __len__(self) -> int:
         return len(self.year)
@@ -37,16 +36,21 @@ def breed(
     animals: int,
     years: int,
     covariance: object,
+    residual: object,
     *,
     litter: int = 1,
     progeny_per_sire: int = 40,
 ) -> Population:
+    """Sires are the males with the best first trait, by its breeding value and its residual.
+
+    Selection is thus on what the records show, as an unbiased evaluation needs.
+    """
     year = np.arange(animals) * years // animals
     herd = generator.integers(max(1, animals // years // BIRTHS_PER_HERD), size=animals)
     male = np.arange(animals) % 2 == 0
     parents = np.full((animals, 2), -1)
     genetic = correlated(generator, covariance, animals)
-    noise = generator.normal(0, SELECTION_NOISE * genetic[:, 0].std(), animals)
+    residuals = correlated(generator, residual, animals)
 
     starts = np.searchsorted(year, np.arange(years + 1))
     for now in range(1, years):
@@ -54,7 +58,7 @@ def breed(
         count = born.stop - born.start
         alive = np.arange(starts[max(0, now - BREEDING_YEARS)], born.start)
         males, females = alive[male[alive]], alive[~male[alive]]
-        best = males[np.argsort(-(genetic[males, 0] + noise[males]))][
+        best = males[np.argsort(-(genetic[males, 0] + residuals[males, 0]))][
             : max(3, count // progeny_per_sire)
         ]
         litters = -(-count // litter)
@@ -67,4 +71,4 @@ def breed(
             mendelian_variances(parents[born], 0.5, 1 + inbreeding(parents[: born.start]))
         )
         genetic[born] = genetic[parents[born]].mean(axis=1) + spread[:, None] * genetic[born]
-    return Population(parents, year, herd, male, genetic)
+    return Population(parents, year, herd, male, genetic, residuals)

@@ -24,7 +24,7 @@ def flock(generator: Generator, animals: int, years: int) -> Tables:
     """Lambs are all weighed, and most are scanned for muscle and fat."""
     genetic = [[6.0, 1.6, 0.3], [1.6, 2.0, -0.1], [0.3, -0.1, 0.25]]
     residual = [[14.0, 2.4, 0.7], [2.4, 3.0, 0.2], [0.7, 0.2, 0.5]]
-    lambs = breed(generator, animals, years, genetic, progeny_per_sire=30)
+    lambs = breed(generator, animals, years, genetic, residual, progeny_per_sire=30)
     age = generator.normal(140, 12, animals).round().astype(int)
     weight, muscle, fat = (
         np.array([40.0, 28.0, 4.0])
@@ -32,7 +32,7 @@ def flock(generator: Generator, animals: int, years: int) -> Tables:
         + np.outer(lambs.male, [3.0, 0.8, -0.3])
         + np.outer(age - 140, [0.15, 0.04, 0.01])
         + lambs.breeding_values
-        + correlated(generator, residual, animals)
+        + lambs.residuals
     ).T.round(2)
     unscanned = generator.random(animals) > 0.7
     scans = {"muscle": pa.array(muscle, mask=unscanned), "fat": pa.array(fat, mask=unscanned)}
@@ -43,7 +43,7 @@ def flock(generator: Generator, animals: int, years: int) -> Tables:
 def beef(generator: Generator, animals: int, years: int) -> Tables:
     """Calves' weaning weights depend on their dams, and one sire in twenty is not recorded."""
     genetic = [[160.0, 170.0, -30.0], [170.0, 400.0, 0.0], [-30.0, 0.0, 100.0]]
-    herd = breed(generator, animals, years, genetic)
+    herd = breed(generator, animals, years, genetic, [[330.0, 220.0], [220.0, 700.0]])
     calves = np.flatnonzero(herd.year > 0)
     dam = herd.parents[calves, 1]
     dam_age = 1 + herd.year[calves] - herd.year[dam]
@@ -54,7 +54,7 @@ def beef(generator: Generator, animals: int, years: int) -> Tables:
         + np.outer(herd.male[calves], [20.0, 60.0])
         + np.outer(mothering + 14 * dam_age - 1.5 * dam_age**2, [1.0, 0.0])
         + herd.breeding_values[calves, :2]
-        + correlated(generator, [[330.0, 220.0], [220.0, 700.0]], len(calves))
+        + herd.residuals[calves]
     ).T.round(1)
     sold = generator.random(len(calves)) < 0.3
     records = _born(herd, calves) | {
@@ -71,7 +71,8 @@ def beef(generator: Generator, animals: int, years: int) -> Tables:
 def dairy(generator: Generator, animals: int, years: int) -> Tables:
     """Cows are tested every six weeks in up to three lactations."""
     between = np.array([[1.0, 0.85, 0.8], [0.85, 1.0, 0.9], [0.8, 0.9, 1.0]])
-    herd = breed(generator, animals, years, np.kron(between, [[8.0, 0.5], [0.5, 1.2]]))
+    # Bulls give no milk, so their residual is all noise and they are chosen at random.
+    herd = breed(generator, animals, years, np.kron(between, [[8.0, 0.5], [0.5, 1.2]]), 1e12)
     cows = np.flatnonzero(~herd.male & (herd.year > 0))
     cow, lactation, test = (
         one.ravel() for one in np.meshgrid(cows, np.arange(3), np.arange(7), indexing="ij")
@@ -107,7 +108,7 @@ def dairy(generator: Generator, animals: int, years: int) -> Tables:
 
 def pigs(generator: Generator, animals: int, years: int) -> Tables:
     """A composite of two breeds. Every pig has a daily gain, and every litter a size."""
-    herd = breed(generator, animals, years, [[900.0, -6.0], [-6.0, 1.0]], litter=6)
+    herd = breed(generator, animals, years, [[900.0, -6.0], [-6.0, 1.0]], 1600.0, litter=6)
     founder = herd.year == 0
     landrace = 1.0 * (founder & (generator.random(animals) < 0.5))[:, None]
     breeds = pa.array(np.where(landrace[:, 0], "Landrace", "Duroc"), mask=~founder)
@@ -119,7 +120,7 @@ def pigs(generator: Generator, animals: int, years: int) -> Tables:
     young = np.flatnonzero(~founder)
     keys = np.column_stack([herd.parents[young, ::-1], herd.year[young]])[:, [0, 2, 1]]
     litters, litter = np.unique(keys, axis=0, return_inverse=True)
-    gain = 850 + 30 * herd.male[young] + merit[young, 0] + generator.normal(0, 40, len(young))
+    gain = 850 + 30 * herd.male[young] + merit[young, 0] + herd.residuals[young, 0]
     gain += (
         _class_effects(generator, litter, [300**0.5])[:, 0]
         + _class_effects(generator, herd.year[young], [20.0])[:, 0]
@@ -169,7 +170,7 @@ def trees(generator: Generator, animals: int, years: int) -> Tables:
         "height": height.round(1),
     }
     year = np.where(parents[:, 1] < 0, 0, years)
-    trial = Population(parents, year, 0 * year, year < 0, genetic)
+    trial = Population(parents, year, 0 * year, year < 0, genetic, 0 * genetic)
     return _pedigree_and_truth(trial, ["height"]) | {"records": records}
 
 
