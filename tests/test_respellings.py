@@ -143,10 +143,12 @@ PEDIGREES = ANY_TABLE | {
     "founders without rows": lambda text: re.sub(r"(?m)^.*,0,0,2015\n", "", text),
     "rows twice": lambda text: text + text.partition("\n")[2],
     "dates in xlsx": lambda text: workbook(
-        typed(text).assign(year=lambda t: pd.to_datetime(t.year, format="%Y"))
+        typed(text).assign(year=lambda t: pd.to_datetime(t.year.astype(str), format="%Y"))
     ),
     "dates in parquet": lambda text: (
-        typed(text).assign(year=lambda t: pd.to_datetime(t.year, format="%Y")).to_parquet()
+        typed(text)
+        .assign(year=lambda t: pd.to_datetime(t.year.astype(str), format="%Y"))
+        .to_parquet()
     ),
 }
 RECORD_FILES = ANY_TABLE | {
