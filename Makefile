@@ -44,4 +44,5 @@ clean:
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --only-binary :all: --editable ".[dev]"
+	$(BIN)/python -m compileall -q genevalcli
 	touch $@

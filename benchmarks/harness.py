@@ -13,7 +13,7 @@ import yaml
 ROOT = Path(__file__).resolve().parents[1]
 TRUE_GENETIC = [[30, 10, -2], [10, 20, 1], [-2, 1, 4]]
 TRUE_RESIDUAL = [[70, 12, 3], [12, 60, 2], [3, 2, 16]]
-REPEATS = int(os.environ.get("REPEATS", 3))
+REPEATS = int(os.environ.get("REPEATS", "2"))
 
 Row = tuple[str | bool, ...]
 

@@ -11,6 +11,7 @@ from genevalcli.engines.costs import (
     Forecast,
     direct_cost,
     iterative_cost,
+    least_direct_seconds,
     ordering_cost,
     require_fit,
     solver_iterations,
@@ -130,9 +131,9 @@ def forecast_blup(system: System, options: BlupOptions) -> Forecast:
     insisted = options.solver == "direct" or options.reliability == "exact"
     others = {"`blup: {solver: pcg}`, which gives no reliabilities,": pcg.cost}
 
-    # Ordering is itself costly, so it is skipped where even that alone would lose.
+    # Ordering is itself costly, so it is skipped where even the cheapest direct solve would lose.
     direct = Forecast("Ordering these equations", "direct", ordering_cost(model), 1, others)
-    if not (insisted or inverting) and pcg.cost.seconds < direct.cost.seconds:
+    if not (insisted or inverting) and pcg.cost.seconds < least_direct_seconds(model):
         return pcg
     if direct.cost.memory <= spare_memory():
         analysis = analyse_equations(model, system.design)

@@ -136,6 +136,12 @@ def ordering_cost(model: Model) -> Cost:
     return Cost(25 * edges, 2.5e-7 * edges)
 
 
+def least_direct_seconds(model: Model) -> float:
+    """Before ordering: a direct solve takes a few times that, and more with wide blocks."""
+    width = max((term.width for term in model.random), default=1)
+    return 3 * width**1.5 * ordering_cost(model).seconds
+
+
 def direct_cost(model: Model, analysis: Analysis, inverting: bool) -> Cost:
     size = _Sizes.of(model)
     passes = 3 if inverting else 1

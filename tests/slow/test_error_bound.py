@@ -8,7 +8,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("animals", "traits"), [(1_000_000, 1), (100_000, 3)])
-def test_the_iterative_solver_keeps_its_bound_at_scale(root, geneval, tmp_path, animals, traits):
+def test_the_iterative_solver_keeps_its_bound_at_scale(
+    root, geneval, tmp_path, monkeypatch, animals, traits
+):
     geneval("simulate", "--animals", animals, "--seed", 5, "--output", ".", check=True)
     config = yaml.safe_load((root / "configs/blup.yaml").read_text())
     model = config["model"]
@@ -33,3 +35,8 @@ def test_the_iterative_solver_keeps_its_bound_at_scale(root, geneval, tmp_path, 
     worst = (errors.abs() / np.sqrt(np.diag(model["random"]["animal"]["variance"]))).max(axis=None)
     print(f"\n{animals:,} animals: {worst:.1e} SD after {iterative.run['iterations']} iterations")
     assert worst < 1e-4
+
+    # At this size `auto` must not spend time and memory on an ordering that it will not use.
+    monkeypatch.setattr("genevalcli.engines.blup.analyse_equations", None)
+    automatic = genevalcli.run(config | {"method": "blup", "blup": {"reliability": "none"}})
+    assert automatic.breeding_values.equals(iterative.breeding_values)
