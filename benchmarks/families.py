@@ -11,6 +11,11 @@ import scipy.sparse as sp
 from harness import REPEATS, Bench, Row, timed
 
 SIZES = (10_000, 100_000)
+DOMINANCE = [
+    "data=growth.csv",
+    "model={traits: gain, fixed: [year, sex], random: {animal: {relationship: pedigree}, "
+    "dominance: {column: animal, relationship: dominance}}}",
+]
 # Each family's scenario, and its changes to that scenario's config.
 FAMILIES = {
     "Animal model": ("flock", []),
@@ -41,14 +46,8 @@ FAMILIES = {
     ),
     "Test days, first lactation": ("dairy", ["data.keep=lactation == 1"]),
     "Two files, breeds and heterosis": ("pigs", []),
-    "Dominance, in litters of six": (
-        "pigs",
-        [
-            "data=growth.csv",
-            "model={traits: gain, fixed: [year, sex], random: {animal: {relationship: pedigree}, "
-            "dominance: {column: animal, relationship: dominance}}}",
-        ],
-    ),
+    "Dominance, in litters of six": ("pigs", DOMINANCE),
+    "The same, on the last four years' records": ("pigs", [*DOMINANCE, "data.keep=year > 2020"]),
     "Open-pollinated, three sites": ("trees", []),
 }
 

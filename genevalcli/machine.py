@@ -47,6 +47,16 @@ def in_parallel(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[
         return list(pool.map(function, *arguments))
 
 
+def in_background(job: Callable[[], _T]) -> Callable[[], _T]:
+    """Start a job if a thread is spare. The function returned gives its result either way."""
+    if granted_threads.get() == 1:
+        return job
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(job)
+    pool.shutdown(wait=False)
+    return future.result
+
+
 def blas_threads(threads: int) -> AbstractContextManager[object]:
     return _thread_pools().limit(limits=threads)
 

@@ -16,6 +16,7 @@ import pyarrow.csv
 from genevalcli.compiled import Longs
 from genevalcli.errors import InputError, counted
 from genevalcli.io.faults import FaultKind, FileFaultsError
+from genevalcli.machine import in_parallel
 
 DELIMITERS = "\t;,| "
 SAMPLE_LINES = 60
@@ -71,7 +72,7 @@ class DelimitedText:
             )
             if self._one_row_a_line(start, len(table)):
                 lines = np.arange(skip + 1, skip + 1 + len(table))
-                return [column.combine_chunks() for column in table.columns], lines, None
+                return in_parallel(pa.ChunkedArray.combine_chunks, table.columns), lines, None
         return self._irregular_cells(start, skip, width, wanted)
 
     def _one_row_a_line(self, start: int, rows: int) -> bool:

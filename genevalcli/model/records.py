@@ -17,7 +17,7 @@ from genevalcli.model.data_files import DataFile, Note, read_data_file
 from genevalcli.model.needs import Need, animal_columns, individual_column, needs
 from genevalcli.model.screening import used_columns
 from genevalcli.model.traits import Traits
-from genevalcli.pedigree.building import Pedigree, load_pedigree
+from genevalcli.pedigree.building import Pedigree, PedigreeLoader
 from genevalcli.pedigree.inheritance import require_sexes
 from genevalcli.pedigree.reading import role_of
 
@@ -53,6 +53,9 @@ def read_records(config: Config, folder: Path) -> Records:
         if isinstance(config.data, list)
         else {("data",): config.data}
     )
+    loader = (
+        PedigreeLoader(config.pedigree, folder, _breed_columns(config)) if config.pedigree else None
+    )
     files = [read_data_file(key, source, columns, folder) for key, source in sources.items()]
     unknown = {column: codes for need in required for column, codes in need.unknown.items()}
     table = Stack([one.table for one in files], unknown=unknown)
@@ -65,8 +68,8 @@ def read_records(config: Config, folder: Path) -> Records:
     pedigree = None
     animals: dict[str, Longs] = {}
     tables = list(table.tables)
-    if config.pedigree:
-        table, pedigree, animals = _with_pedigree(config, folder, table, parental)
+    if loader:
+        table, pedigree, animals = _with_pedigree(config, loader, table, parental)
         tables.append(pedigree.source.table)
 
     _apply_missing_rules(table, response, traits, required, notes)
@@ -195,18 +198,18 @@ def _check_columns(
                 raise SettingError(need.key, one.table.no_such_column(column) + advice * elsewhere)
 
 
-def _with_pedigree(
-    config: Config, folder: Path, table: Stack, parental: dict[str, int]
-) -> tuple[Stack, Pedigree, dict[str, Longs]]:
-    assert config.pedigree
-    breeds: dict[Key, str] = {
+def _breed_columns(config: Config) -> dict[Key, str]:
+    return {
         ("model", "covariates", index): column
         for index, one in enumerate(config.model.covariates)
         if (column := one.heterosis or one.breed_shares)
     }
-    pedigree, animals = load_pedigree(
-        config.pedigree, folder, breeds, table, animal_columns(config)
-    )
+
+
+def _with_pedigree(
+    config: Config, loader: PedigreeLoader, table: Stack, parental: dict[str, int]
+) -> tuple[Stack, Pedigree, dict[str, Longs]]:
+    pedigree, animals = loader.finish(table, animal_columns(config))
     added = {}
     for column, side in parental.items():
         require_sexes(pedigree, f"taking '{column}' from the pedigree")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from genevalcli.io.hashing import first_of_each
 from genevalcli.io.labels import encode
 from genevalcli.io.stack import Stack
 from genevalcli.io.table import Table
+from genevalcli.machine import in_background
 from genevalcli.pedigree.ancestry import LoopError, parents_first
 from genevalcli.pedigree.births import refuse_impossible_births
 from genevalcli.pedigree.clones import merge_clones
@@ -53,18 +54,20 @@ class Pedigree:
         return table.where(row) if row >= 0 else table.name
 
 
-def load_pedigree(
-    source: PedigreeSource,
-    folder: Path,
-    extra: Mapping[Key, str] | None = None,
-    records: Stack | None = None,
-    columns: Collection[str] = (),
-) -> tuple[Pedigree, dict[str, Longs]]:
-    """`read_pedigree` and then `build_pedigree`, with the faults of both in one message."""
-    with Faults() as faults:
-        return build_pedigree(
-            read_pedigree(source, folder, extra, faults), source, records, columns
-        )
+class PedigreeLoader:
+    """Reads the table while the caller reads the records, and reports all its faults together."""
+
+    def __init__(
+        self, source: PedigreeSource, folder: Path, extra: Mapping[Key, str] | None = None
+    ) -> None:
+        self._source, self._faults = source, Faults()
+        self._table = in_background(partial(read_pedigree, source, folder, extra, self._faults))
+
+    def finish(
+        self, records: Stack | None = None, columns: Collection[str] = ()
+    ) -> tuple[Pedigree, dict[str, Longs]]:
+        with self._faults:
+            return build_pedigree(self._table(), self._source, records, columns)
 
 
 def build_pedigree(
@@ -155,7 +158,8 @@ def build_pedigree(
     }
     parents = np.column_stack([rank[sire[order]], rank[dam[order]]])
     coded = _coded_parents(read, codes, animal, row)[order] if codes else None
-    pedigree = Pedigree(read, ids.take(shown), rank[shown], parents, row[order], coded, counts)
+    ids = ids if (shown[1:] > shown[:-1]).all() else ids.take(shown)
+    pedigree = Pedigree(read, ids, rank[shown], parents, row[order], coded, counts)
     return pedigree, {column: rank[found] for column, found in recorded.items()}
 
 

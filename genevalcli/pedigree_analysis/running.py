@@ -22,7 +22,7 @@ from genevalcli.io.folder import claimed
 from genevalcli.io.output import check_folder, results_folder, write_record, write_tables
 from genevalcli.io.table import to_flags
 from genevalcli.pedigree import structure
-from genevalcli.pedigree.building import Pedigree, load_pedigree
+from genevalcli.pedigree.building import Pedigree, PedigreeLoader
 from genevalcli.pedigree.reading import role_of
 from genevalcli.pedigree_analysis import tables
 from genevalcli.pedigree_analysis.summary import summarise
@@ -75,7 +75,7 @@ def analyse(source: PedigreeSource, request: Request, folder: Path) -> str:
 def _tables_and_record(
     source: PedigreeSource, request: Request
 ) -> tuple[dict[str, pa.Table], dict[str, Any]]:
-    pedigree, _ = load_pedigree(source, Path())
+    pedigree, _ = PedigreeLoader(source, Path()).finish()
     table = pedigree.source.table
     if request.prune:
         listed = pedigree.genotype[_listed(request.prune, pedigree)]
