@@ -363,6 +363,7 @@ def test_clones_share_parents_and_a_value_even_without_a_row_for_the_original():
     ("kind", "rows", "message"),
     [
         ("matrix", "a a 1, b b 1, a b 2", "smallest eigenvalue is -1"),
+        ("matrix", "a a 1, b b 1, a b x", "Correct the value. In the records"),
         ("inverse", "a a 1, b b 1, a b -1", "not positive definite"),
         ("matrix", "a a 1, b b 1, a b 0.5, b a 0.4", "line 4, column 'value': '0.4' differs"),
         ("matrix", "a a 1, a b 0.5", "'b' needs a row with itself"),

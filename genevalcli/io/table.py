@@ -135,7 +135,7 @@ class Table:
             to_flags(column.is_valid()) & ~(np.abs(values) < 1e100),
             name,
             "is not a number",
-            "Correct the value or, if it means missing, add it to `data.missing`.",
+            "Correct the value. In the records, a code for missing can be added to `data.missing`.",
         )
         codes = parse_numbers(pa.array(self._missing_codes(name), pa.string()), None, ".")
         values[np.isin(values, codes[~np.isnan(codes)])] = np.nan
