@@ -198,7 +198,7 @@ def _table_names(config: Config) -> list[str]:
     names = ["variance_components", "genetic_parameters", "fixed_effects", "random_effects"]
     effects, inference = config.model.random.values(), config.inference
     optional = {
-        "breeding_values": any(one.relationship not in ("none", "dominance") for one in effects),
+        "breeding_values": any(one.genetic for one in effects),
         "curves": any(one.curve for one in effects),
         "samples": config.method == "gibbs",
         "fixed_tests": inference.tests,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from genevalcli.compiled import Floats2
+from genevalcli.config.document import dotted_key
 from genevalcli.errors import Key, SettingError, counted
 
 # Rounding that a matrix copied from a boundary fit may carry, on the scale of correlations.
@@ -11,7 +12,7 @@ ROUNDING = 1e-6
 
 def checked_matrix(rows: list[list[float]], components: list[str], key: Key) -> Floats2:
     """A symmetric, positive semi-definite matrix, from a square or from a lower triangle."""
-    size, name = len(components), ".".join(map(str, key[1:]))
+    size, name = len(components), dotted_key(key[1:])
     lengths = list(map(len, rows))
     if lengths == list(range(1, size + 1)):
         rows = [[rows[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]

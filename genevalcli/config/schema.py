@@ -162,6 +162,11 @@ class RandomEffect(Variance):
     missing: Annotated[Literal["drop", "own-level", "omit", "error"], AnyCase] = "own-level"
     in_phenotypic_variance: bool = True
 
+    @property
+    def genetic(self) -> bool:
+        """Whether its solutions are breeding values."""
+        return self.relationship not in ("none", "dominance")
+
 
 class Residual(Variance):
     reserved = ("df", "prior: flat", "distribution: student-t")

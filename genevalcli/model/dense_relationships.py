@@ -19,6 +19,7 @@ from genevalcli.linalg.symbolic import MAX_WIDTH, analyse
 from genevalcli.machine import blas_threads, granted_threads, require_memory
 from genevalcli.model.relationship import Relationship
 from genevalcli.pedigree.ancestry import inbreeding, mendelian_variances, pass_down
+from genevalcli.pedigree.structure import with_ancestors
 
 # For each pair of levels of a dense relationship, with the equations' indices and working copies.
 BYTES_PER_PAIR = 130
@@ -35,12 +36,7 @@ def dominance(parents: Longs2, animals: Longs, unrelated: int) -> tuple[Relation
     """
     complete = (parents[animals] >= 0).all(axis=1)
     matings, family = np.unique(np.sort(parents[animals[complete]]), axis=0, return_inverse=True)
-    ancestors = np.zeros(len(parents) + 1, bool)
-    found = np.unique(matings)
-    while len(found):
-        ancestors[found] = True
-        found = np.unique(parents[found])
-        found = found[~ancestors[found] & (found >= 0)]
+    ancestors = np.append(with_ancestors(parents, matings.ravel(), None), False)
     count = int(ancestors.sum())
     require_memory(
         BYTES_PER_PAIR * len(matings) ** 2 + 16 * count**2,

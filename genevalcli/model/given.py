@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from genevalcli.compiled import Floats2
+from genevalcli.config.document import dotted_key
 from genevalcli.config.matrices import ROUNDING, checked_matrix
 from genevalcli.config.sources import TableSource
 from genevalcli.errors import InputError, SettingError, listing
@@ -110,6 +111,6 @@ def given_matrix(
         raise SettingError(
             plan.key,
             f"{reason} needs the variance of '{plan.name}'. Add `variance:` under "
-            f"`{'.'.join(map(str, plan.key))}`, or estimate it with `method: reml`.",
+            f"`{dotted_key(plan.key)}`, or estimate it with `method: reml`.",
         )
     return None

@@ -61,8 +61,7 @@ class RandomEffectOf:
 
     @property
     def genetic(self) -> bool:
-        """Whether its solutions are breeding values."""
-        return self.settings.relationship not in ("none", "dominance")
+        return self.settings.genetic
 
     @property
     def genetic_multiple(self) -> float:
@@ -256,12 +255,11 @@ def _role(config: Config, name: str) -> str | None:
 
     def own(name: str, effect: RandomEffect) -> str | None:
         columns = list(effect_columns(name, effect))
-        genetic = effect.relationship not in ("none", "dominance")
         if effect.role:
             return effect.role
         if "sire" in map(role_of, columns) and effect.relationship != "dominance":
             return "sire"
-        return "animal" if genetic and columns == [individual_column(config)] else None
+        return "animal" if effect.genetic and columns == [individual_column(config)] else None
 
     roles = {other: own(other, effect) for other, effect in config.model.random.items()}
     stated = config.model.random[name].role

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from genevalcli.compiled import Flags, Longs
 from genevalcli.config.schema import OwnRelationship
+from genevalcli.io.table import to_flags
 from genevalcli.model.dense_relationships import dominance, read_relationship, with_unrelated
 from genevalcli.model.levels import class_codes, own_labels
 from genevalcli.model.records import Records
@@ -105,7 +106,7 @@ def supplied_levels(
         labels = records.table.text(column)
         codes.append(pc.index_in(labels, ids).fill_null(-1).to_numpy().astype(np.int64))
         records.table.refuse(
-            needed & (codes[-1] < 0) & labels.is_valid().to_numpy(zero_copy_only=False),
+            needed & (codes[-1] < 0) & to_flags(labels.is_valid()),
             column,
             f"is not in {table.name}",
             "Add it there, or leave its records out with `data.keep`.",

@@ -171,15 +171,14 @@ def base_codes(source: PedigreeSource) -> list[str]:
 
 def _coded_parents(read: PedigreeTable, codes: list[str], animal: Longs, row: Longs) -> Longs2:
     written = []
-    first = np.append(np.unique(animal[animal >= 0], return_index=True)[1], 0)
-    first = np.flatnonzero(animal >= 0)[first]
+    first = first_of_each(animal + 1)[animal + 1]
     for role in ("sire", "dam"):
         found = (
             pc.index_in(read.ids(read.roles[role], ()), pa.array(codes)).fill_null(-1).to_numpy()
         )
         written.append(np.append(found, -1))
         read.table.refuse(
-            (animal >= 0) & (found != found[first[animal]]),
+            (animal >= 0) & (found != found[first]),
             read.roles[role],
             f"differs from the {role} on an earlier row of this animal",
             "Keep the right row.",

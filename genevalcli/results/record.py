@@ -66,7 +66,7 @@ def run_counts(model: Model, description: Description) -> dict[str, Any]:
         **_pedigree_counts(description),
         "levels": {term.name: term.levels for term in model.random},
         "fixed_rank": model.rank,
-        "equations": sum(term.levels * term.width for term in model.terms),
+        "equations": int(model.starts[-1]),
     }
 
 

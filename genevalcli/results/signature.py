@@ -98,7 +98,7 @@ def _effect(
     if relationship == "pedigree" and inheritance:
         kind = inheritance.base.kind if inheritance.base else "fixed"
         relationship = f"pedigree {kind} {np.log(inheritance.mendelian()).sum():.8g}"
-    elif relationship not in ("none", "dominance"):
+    elif settings.genetic:
         relationship = f"matrix {effect.levels.relationship.log_determinant:.8g}"
     columns = effect_columns(effect.name, settings)
     # An unstructured matrix is the same model in any basis of the same span.

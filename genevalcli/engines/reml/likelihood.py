@@ -167,9 +167,8 @@ class Likelihood:
             root = np.linalg.cholesky(
                 block.slack(theta) + covariance.floor * np.eye(block.live.sum())
             )
-            whitened = (
-                np.linalg.inv(root) @ block.among_live(block.directions) @ np.linalg.inv(root).T
-            )
+            whitening = np.linalg.inv(root)
+            whitened = whitening @ block.among_live(block.directions) @ whitening.T
             triangle = np.linalg.qr(whitened.reshape(len(whitened), -1).T, mode="r")
             step[block.span] = 2 / count * cho_solve((triangle, False), score[block.span])
         return step
