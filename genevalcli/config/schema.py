@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from genevalcli.config.priors import Prior
+from genevalcli.config.sampling import GibbsSettings
+from genevalcli.config.solving import BlupSettings, RemlSettings
 from genevalcli.config.sources import RecordSource, TableSource
 from genevalcli.config.types import (
     AnyCase,
@@ -114,12 +117,6 @@ class Maternal(Section):
     traits: Names | None = None
 
 
-class Prior(Section):
-    reserved = ("expanded", "half_t")
-    scale: Matrix
-    df: Annotated[float, Field(gt=0)]
-
-
 class ReducedRank(Section):
     rank: Count
 
@@ -206,31 +203,6 @@ class InferenceSettings(Section):
     intervals: bool = False
     functions: dict[Name, Name] = {}
     residuals: bool = False
-
-
-class BlupSettings(Section):
-    reserved = ("reliability: approximate",)
-    solver: Annotated[Literal["auto", "direct", "pcg"], AnyCase] = "auto"
-    reliability: Annotated[Literal["auto", "exact", "none"], AnyCase] = "auto"
-    max_iterations: Count = 20_000
-
-
-class RemlSettings(Section):
-    reserved = ("algorithm: monte-carlo",)
-    algorithm: Annotated[Literal["ai", "em"], AnyCase] = "ai"
-    likelihood: Annotated[Literal["restricted", "full"], AnyCase] = "restricted"
-    max_iterations: Count = 100
-
-
-class GibbsSettings(Section):
-    reserved = ("sampler: blocked", "sampler: collapsed")
-    sampler: Annotated[Literal["auto", "single-site"], AnyCase] = "auto"
-    iterations: Count | None = None
-    burn_in: Annotated[int, Field(ge=0)] | None = None
-    thin: Count = 10
-    chains: Annotated[int, Field(ge=1, le=1000)] = 4
-    seed: Annotated[int, Field(ge=0)] = 1
-    target_ess: Annotated[int, Field(ge=100)] = 1000
 
 
 OneFile = Annotated[DataSource, short_for("file")]

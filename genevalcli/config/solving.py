@@ -1,0 +1,19 @@
+"""The keys under `blup` and `reml`."""
+
+from typing import Annotated, Literal
+
+from genevalcli.config.types import AnyCase, Count, Section
+
+
+class BlupSettings(Section):
+    reserved = ("reliability: approximate",)
+    solver: Annotated[Literal["auto", "direct", "pcg"], AnyCase] = "auto"
+    reliability: Annotated[Literal["auto", "exact", "none"], AnyCase] = "auto"
+    max_iterations: Count = 20_000
+
+
+class RemlSettings(Section):
+    reserved = ("algorithm: monte-carlo",)
+    algorithm: Annotated[Literal["ai", "em"], AnyCase] = "ai"
+    likelihood: Annotated[Literal["restricted", "full"], AnyCase] = "restricted"
+    max_iterations: Count = 100
