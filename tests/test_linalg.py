@@ -56,6 +56,9 @@ def test_factor_agrees_with_dense_algebra(nodes, degree, largest, threads, monke
     assert_allclose(factor.solve(sides[:, 0]), inverse @ sides[:, 0], atol=1e-11)
     half = factor.forward(sides)
     assert_allclose(half.T @ half, sides.T @ inverse @ sides, atol=1e-9)
+    assert_allclose(factor.backward(half), inverse @ sides, atol=1e-11)
+    root = factor.backward(np.eye(len(matrix)))
+    assert_allclose(root @ root.T, inverse, atol=1e-11)
     factor.invert()
     assert_allclose(factor.entries(rows, columns), inverse[rows, columns], atol=1e-12)
 

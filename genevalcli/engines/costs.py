@@ -79,7 +79,7 @@ def what_would_fit(forecast: Forecast) -> str:
 
 
 @dataclass(frozen=True)
-class _Sizes:
+class Sizes:
     records: int
     cells: int  # records times traits
     levels: int
@@ -94,7 +94,7 @@ class _Sizes:
     parameters: int
 
     @classmethod
-    def of(cls, model: Model, spectral: bool = False) -> "_Sizes":
+    def of(cls, model: Model, spectral: bool = False) -> "Sizes":
         """With `spectral`, as the model would be in spectral form, without putting it so."""
 
         def rank(term: RandomTerm) -> int:
@@ -131,7 +131,7 @@ class _Sizes:
 
 def ordering_cost(model: Model) -> Cost:
     """Finding the order and the factor's size, which the direct solver's own cost leaves out."""
-    size = _Sizes.of(model)
+    size = Sizes.of(model)
     edges = size.pairs + size.links
     return Cost(25 * edges, 2.5e-7 * edges)
 
@@ -143,7 +143,7 @@ def least_direct_seconds(model: Model) -> float:
 
 
 def direct_cost(model: Model, analysis: Analysis, inverting: bool) -> Cost:
-    size = _Sizes.of(model)
+    size = Sizes.of(model)
     passes = 3 if inverting else 1
     factorising = passes * analysis.seconds
     assembling = _assembly_seconds(size) + 8e-8 * (size.pairs + size.prior_entries)
@@ -153,13 +153,13 @@ def direct_cost(model: Model, analysis: Analysis, inverting: bool) -> Cost:
 
 
 def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool = True) -> Cost:
-    size, factors = _Sizes.of(model), 1 if restricted else 2
+    size, factors = Sizes.of(model), 1 if restricted else 2
     once = direct_cost(model, analysis, inverting=False)
     # Each parameter has a working variable, and a right side before and after the solve.
     working = 8 * size.parameters * (size.cells + 2 * size.equations)
     memory = once.memory + (factors - 1) * _factor_memory(size, analysis) + working
     factorising = rounds * (2 + factors) * analysis.seconds
-    information = size.parameters * (_product_seconds(size) + 6e-10 * analysis.stored)
+    information = size.parameters * (product_seconds(size) + 6e-10 * analysis.stored)
     others = rounds * ((1 + factors) * _assembly_seconds(size) + information)
     setup = once.seconds - once.shared_seconds
     return Cost(memory, setup + factorising + others, factorising)
@@ -172,11 +172,11 @@ def solver_iterations(system: System) -> int:
 
 
 def iterative_cost(model: Model, iterations: int) -> Cost:
-    size = _Sizes.of(model, spectral=True)
+    size = Sizes.of(model, spectral=True)
     blocks = sum(term.levels * term.width**2 for term in model.terms)
     # Nine vectors at work, and the two copies of three of them that checkpoints hold.
     memory = 8 * (15 * size.equations + 2 * size.cells + 2 * blocks) + 20 * size.dense_entries
-    return Cost(memory, (iterations + 15) * _product_seconds(size))
+    return Cost(memory, (iterations + 15) * product_seconds(size))
 
 
 def sweeps_per_effective_draw(model: Model) -> int:
@@ -185,7 +185,7 @@ def sweeps_per_effective_draw(model: Model) -> int:
 
 
 def gibbs_cost(model: Model, chains: int, length: int, draws: int, thin: int) -> Cost:
-    size, threads = _Sizes.of(model, spectral=True), granted_threads.get()
+    size, threads = Sizes.of(model, spectral=True), granted_threads.get()
     running = min(chains, threads)
     entries = size.records * size.touched + size.dense_entries
     plan = 24 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
@@ -212,12 +212,12 @@ def gibbs_cost(model: Model, chains: int, length: int, draws: int, thin: int) ->
 
 def results_cost(model: Model) -> Cost:
     """Making the tables and writing them."""
-    size = _Sizes.of(model)
+    size = Sizes.of(model)
     cells = 4 * size.levels + 3 * size.reported
     return Cost(16 * cells, 1e-7 * cells)
 
 
-def _factor_memory(size: _Sizes, analysis: Analysis) -> float:
+def _factor_memory(size: Sizes, analysis: Analysis) -> float:
     """The factor, its indices, the places of records and priors in it, and room to invert."""
     panels = analysis.widths * analysis.heights
     indices = 12 * int(analysis.heights.sum()) + 64 * size.equations
@@ -225,11 +225,11 @@ def _factor_memory(size: _Sizes, analysis: Analysis) -> float:
     return 8 * (analysis.stored + int(panels.max())) + indices + places
 
 
-def _assembly_seconds(size: _Sizes) -> float:
+def _assembly_seconds(size: Sizes) -> float:
     return 1e-3 + size.records * (4e-9 * size.touched**2 + 5e-8)
 
 
-def _product_seconds(size: _Sizes) -> float:
+def product_seconds(size: Sizes) -> float:
     """One iteration on the data."""
     entries = 2 * (size.records * size.columns + size.dense_entries) + size.prior_entries
     return 2e-4 + 1.2e-9 * (entries + 4 * size.equations) * size.slowdown

@@ -73,7 +73,12 @@ class DirectEquations:
     """With `random_only`, every fixed effect is held at zero, as the full likelihood needs."""
 
     def __init__(
-        self, model: Model, design: Design, analysis: Analysis, random_only: bool = False
+        self,
+        model: Model,
+        design: Design,
+        analysis: Analysis,
+        random_only: bool = False,
+        threads: int | None = None,
     ) -> None:
         self._design, self._pinned, self._base = design, design.pinned, model.group_base
         self._groups = groups = model.group_equations
@@ -84,7 +89,7 @@ class DirectEquations:
         self._base_weight = float(design.shape[0])
         self._group_pairs = np.tril_indices(len(groups))
         self._group_places = analysis.locate(*(groups[side] for side in self._group_pairs))
-        self.factor = Factor(analysis)
+        self.factor = Factor(analysis, threads)
         first = design.columns.first.astype(np.int64)
         places = [
             analysis.locate(first[a], first[b]) for a in range(len(first)) for b in range(a + 1)

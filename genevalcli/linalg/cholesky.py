@@ -1,10 +1,11 @@
 """A sparse Cholesky factor: factorise, solve and invert, in place and on several threads."""
 
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import numpy as np
 
-from genevalcli.compiled import Flags, Floats, Floats2, Longs
+from genevalcli.compiled import Flags, Floats, Longs
 from genevalcli.linalg.factorisation import factorise_panels
 from genevalcli.linalg.panels import CHUNK_ROWS
 from genevalcli.linalg.schedule import schedule
@@ -18,17 +19,22 @@ THREADED_WIDTH = 800
 
 
 class Factor:
-    """One array that holds in turn a matrix's lower triangle, its factor and its inverse."""
+    """One array that holds in turn a matrix's lower triangle, its factor and its inverse.
 
-    def __init__(self, analysis: Analysis) -> None:
+    With `threads=1` it starts no thread and leaves BLAS's settings alone, so that several threads
+    can each work on a factor of their own. They may share the analysis.
+    """
+
+    def __init__(self, analysis: Analysis, threads: int | None = None) -> None:
+        threads = threads or granted_threads.get()
         self.analysis = analysis
         self.values = np.zeros(analysis.stored)
         equations = np.arange(len(analysis.position))
         self.diagonal_places = analysis.locate(equations, equations)
         self._tallest = int(analysis.heights.max())
-        self._schedule = schedule(analysis, granted_threads.get())
+        self._schedule = schedule(analysis, threads)
         self._top = np.flatnonzero(self._schedule.shared)
-        self._top_threads = granted_threads.get() if analysis.widths.max() > THREADED_WIDTH else 1
+        self._top_threads = threads if analysis.widths.max() > THREADED_WIDTH else 1
 
     @property
     def diagonal(self) -> Floats:
@@ -49,22 +55,21 @@ class Factor:
             in_parallel(lambda own: run(own, True, private, everything), self._schedule.subtrees)
             below = np.flatnonzero(private)
             in_parallel(lambda rows: run(below, False, shared, rows), pairwise(cuts))
-        with blas_threads(self._top_threads):
+        with self._top_blas():
             run(self._top, True, shared, everything)
 
-    def forward(self, right_sides: Floats2) -> Floats2:
-        """L⁻¹ times each column, with rows in the factor's order."""
+    def forward(self, right_sides: np.ndarray) -> np.ndarray:
+        """L⁻¹P times a vector, or each column of a matrix. Rows come in the factor's order."""
         permuted = np.empty(right_sides.shape)
         permuted[self.analysis.position] = right_sides
-        if permuted.size:
-            substitute(self.analysis.supernodes, self.values, permuted, self._room(permuted), True)
-        return permuted
+        return self._substitute(permuted, forward=True)
+
+    def backward(self, halves: np.ndarray) -> np.ndarray:
+        """P'L'⁻¹ times them. Of standard normals, that is a draw with covariance C⁻¹."""
+        return self._substitute(np.array(halves, float, order="C"), False)[self.analysis.position]
 
     def solve(self, right_sides: np.ndarray) -> np.ndarray:
-        """For a vector, or for each column of a matrix."""
-        permuted = self.forward(right_sides.reshape(len(right_sides), -1))
-        substitute(self.analysis.supernodes, self.values, permuted, self._room(permuted), False)
-        return permuted.reshape(right_sides.shape)[self.analysis.position]
+        return self.backward(self.forward(right_sides))
 
     def invert(self) -> None:
         """Replace L by the entries of the matrix's inverse that lie in the pattern of L."""
@@ -75,12 +80,19 @@ class Factor:
             chunk = np.empty(CHUNK_ROWS * self._tallest)
             invert_panels(analysis.supernodes, self.values, chunk, ratio, chosen)
 
-        with blas_threads(self._top_threads):
+        with self._top_blas():
             run(self._top)
         in_parallel(run, self._schedule.subtrees)
 
     def entries(self, rows: Longs, columns: Longs) -> Floats:
         return self.values[self.analysis.locate(rows, columns)]
 
-    def _room(self, sides: Floats2) -> Floats:
-        return np.empty(self._tallest * sides.shape[1])
+    def _substitute(self, sides: np.ndarray, forward: bool) -> np.ndarray:
+        if sides.size:
+            columns = sides.reshape(len(sides), -1)
+            room = np.empty(self._tallest * columns.shape[1])
+            substitute(self.analysis.supernodes, self.values, columns, room, forward)
+        return sides
+
+    def _top_blas(self) -> AbstractContextManager[object]:
+        return blas_threads(self._top_threads) if self._top_threads > 1 else nullcontext()

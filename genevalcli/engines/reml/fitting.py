@@ -13,12 +13,12 @@ from genevalcli.engines.costs import (
     REML_ROUNDS,
     Cost,
     Forecast,
-    gibbs_cost,
     ordering_cost,
     reml_cost,
     require_fit,
 )
 from genevalcli.engines.fit import Fit
+from genevalcli.engines.gibbs_costs import gibbs_cost
 from genevalcli.engines.reml.likelihood import Likelihood
 from genevalcli.engines.reml.search import Round, Search
 from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
