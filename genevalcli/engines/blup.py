@@ -10,16 +10,15 @@ from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.costs import (
     Forecast,
     direct_cost,
-    iterative_cost,
     least_direct_seconds,
     ordering_cost,
     require_fit,
-    solver_iterations,
 )
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
+from genevalcli.engines.iterative_costs import iterative_cost, solver_iterations
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
-from genevalcli.equations.iterative import solve_iteratively
+from genevalcli.equations.iterative import IterativeSolver
 from genevalcli.equations.system import System
 from genevalcli.machine import held_memory, memory_text, spare_memory
 from genevalcli.model.form import Model, RandomTerm
@@ -65,11 +64,11 @@ def blup(
         model = in_spectral_form(model)
         system = System(model, Design(model), system.matrices)
     with progress("Solver iteration") as report:
-        result = solve_iteratively(
-            system,
-            options.max_iterations,
-            lambda done, error: report(done, f"error {error:.1e}"),
-            checkpoints,
+        result = IterativeSolver(system).solve(
+            system.right_side(model.response),
+            max_iterations=options.max_iterations,
+            report=lambda done, error: report(done, f"error {error:.1e}"),
+            checkpoints=checkpoints,
         )
     if not result.converged:
         warnings.append(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2, Floats3, Indices, Indices2, Longs, kernel
-from genevalcli.model.form import Model
+from genevalcli.model.form import Model, Residual
 
 # Records are taken in runs that stay in cache while each column passes over them.
 RUN = 2048
@@ -32,6 +32,8 @@ class Design:
         self.pinned = np.flatnonzero(np.concatenate([term.pinned.ravel() for term in model.fixed]))
         self.slot_term = np.repeat(np.arange(len(terms)), [len(term.slots) for term in terms])
 
+        self._counted: tuple[Indices | None, Longs] = None, np.zeros(0, np.int64)
+
         first = [
             np.uint32(start) + slot * np.uint32(term.width)
             for start, term in zip(self.starts, terms, strict=False)
@@ -51,6 +53,14 @@ class Design:
         slot, component, trait, value_row = np.array(rows, np.int64).T.copy()
         stacked = np.array(values).reshape(-1, self.shape[0])
         self.columns = Columns(np.array(first), slot, component, trait, value_row, stacked)
+
+    def pattern_counts(self, residual: Residual) -> Longs:
+        """The records with each pattern. They are kept, since samplers ask at every step."""
+        pattern, counts = self._counted
+        if pattern is not residual.pattern or len(counts) != len(residual.observed):
+            counts = np.bincount(residual.pattern, minlength=len(residual.observed))
+            self._counted = residual.pattern, counts
+        return counts
 
     def block(self, vector: Floats, term: int) -> Floats2:
         """A view of one term's part of a vector, by level and component."""

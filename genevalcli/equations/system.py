@@ -32,7 +32,7 @@ class System:
         values, vectors = np.linalg.eigh(padded)
         self.whitening = (vectors / np.sqrt(values)[:, None]).mT * residual.observed[:, None]
         self.precisions = self.whitening.mT @ self.whitening
-        self.pattern_counts = np.bincount(residual.pattern, minlength=len(both))
+        self.pattern_counts = design.pattern_counts(residual)
         self.residual_log_determinant = float(self.pattern_counts @ np.log(values).sum(axis=1))
 
     def random_terms(self) -> Iterator[tuple[int, RandomTerm]]:
@@ -41,6 +41,14 @@ class System:
     def effects(self, solution: Floats) -> Floats:
         """u = Λw."""
         return self._transform(solution.copy(), transposed=False)
+
+    def from_effects(self, effects: Floats) -> Floats:
+        """w = Λ⁻¹u, which carries a solution over from other variances."""
+        solution = effects.copy()
+        for index, _ in self.random_terms():
+            block = self.design.block(solution, index)
+            block[:] = block @ np.linalg.inv(self.loadings[index]).T
+        return solution
 
     def loaded(self, sums: Floats) -> Floats:
         """Λ' times sums that are given by equation."""
