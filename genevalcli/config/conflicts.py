@@ -1,7 +1,5 @@
 """Settings that are each valid but do not go together."""
 
-from collections.abc import Iterator
-
 from genevalcli.config.faults import not_built
 from genevalcli.config.schema import (
     Config,
@@ -11,9 +9,8 @@ from genevalcli.config.schema import (
     ReducedRank,
     Shape,
 )
+from genevalcli.config.trait_conflicts import Faults, trait_conflicts
 from genevalcli.errors import Key
-
-Faults = Iterator[tuple[Key, str]]
 
 
 def conflicts(config: Config) -> Faults:
@@ -38,6 +35,7 @@ def conflicts(config: Config) -> Faults:
     residual = config.model.residual
     if isinstance(residual.variance, dict) and not residual.by:
         yield ("model", "residual", "variance"), "a variance for each class needs `by: COLUMN`."
+    yield from trait_conflicts(config)
     yield from _method(config)
 
 

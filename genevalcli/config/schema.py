@@ -28,13 +28,14 @@ from genevalcli.config.unions import by_shape
 
 UNKNOWN_PARENTS = ["0", "", "NA", ".", "*"]
 MAX_TRAITS = 60
-
+MAX_CATEGORIES = 50
 
 MAX_ORDER = 12
 
 Order = Annotated[int, Field(ge=0, le=MAX_ORDER)]
 Numbers = Annotated[list[float], Listed]
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
+Category = Annotated[Name, BeforeValidator(lambda one: str(one) if isinstance(one, bool) else one)]
 FileOnly = Annotated[TableSource, short_for("file")]
 
 
@@ -73,13 +74,30 @@ class DataSource(RecordSource):
 
 
 class Trait(Section):
-    reserved = (
-        "categories", "case", "indicator", "side", "lower", "upper",
-        "type: ordinal", "type: binary", "type: censored",
-    )  # fmt: skip
     name: Name
-    type: Annotated[Literal["gaussian"], AnyCase] = "gaussian"
+    type: Annotated[Literal["gaussian", "binary", "ordinal", "censored", "count"], AnyCase] = (
+        "gaussian"
+    )
     split_by: Name | None = None
+    case: Category | None = None
+    categories: Annotated[list[Category], Field(max_length=MAX_CATEGORIES)] | None = None
+    link: Annotated[Literal["probit", "logit"], AnyCase] = "probit"
+    indicator: Name | None = None
+    side: Annotated[Literal["left", "right"], AnyCase] | None = None
+    lower: Name | None = None
+    upper: Name | None = None
+    exposure: Name | None = None
+
+    @property
+    def categorical(self) -> bool:
+        return self.type in ("binary", "ordinal")
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that hold its values. The first says whether a file has the trait."""
+        if self.lower and self.upper:
+            return [self.lower, self.upper]
+        return [self.name, *filter(None, [self.indicator])]
 
 
 class FixedClass(Section):
@@ -139,6 +157,8 @@ class Variance(Section):
     estimate: bool = True
     prior: Prior | None = None
     hold: list[tuple[Name, Name, float]] = []
+    distribution: Annotated[Literal["normal", "student-t"], AnyCase] = "normal"
+    df: Annotated[float, Field(gt=2)] | None = None
 
 
 class RandomEffect(Variance):
@@ -166,7 +186,7 @@ class RandomEffect(Variance):
 
 
 class Residual(Variance):
-    reserved = ("df", "prior: flat", "distribution: student-t")
+    reserved = ("prior: flat",)
     structure: NamedStructure = "unstructured"
     variance: Annotated[
         Matrix | dict[Name, Matrix] | None, by_shape(dict, dict[Name, Matrix], Matrix | None)
@@ -175,7 +195,6 @@ class Residual(Variance):
     weights: Annotated[
         Name | dict[Name, Name] | None, by_shape(dict, dict[Name, Name], Name | None)
     ] = None
-    distribution: Annotated[Literal["normal"], AnyCase] = "normal"
 
 
 class ModelSettings(Section):

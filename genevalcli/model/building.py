@@ -20,9 +20,11 @@ from genevalcli.model.fixed_settings import fixed_settings
 from genevalcli.model.form import Model, Term
 from genevalcli.model.given import EarlierVariances, given_matrix
 from genevalcli.model.groups import GroupsOfTrait, group_base
+from genevalcli.model.outcomes import censored_outcomes, discrete_outcomes
 from genevalcli.model.random import RandomEffectOf, random_effect
 from genevalcli.model.records import Records
-from genevalcli.model.residual import KEY, ResidualOf, residual_of
+from genevalcli.model.relationship import RootedRelationship
+from genevalcli.model.residual import KEY, ResidualOf, check_earlier_scale, residual_of
 from genevalcli.pedigree.base import late_unknown_parents
 from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
 
@@ -58,10 +60,13 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
     if config.pedigree and records.pedigree:
         inheritance = inheritance_of(records.pedigree, config.pedigree)
         warnings += late_unknown_parents(records.pedigree, config.pedigree)
+    outcomes, latent = discrete_outcomes(records)
+    unitless = [one.trait for one in outcomes]
     designs = trait_designs(observed, *fixed_settings(config, records))
     effects = [
         random_effect(config, name, records, inheritance, folder) for name in config.model.random
     ]
+    _check_tails(effects)
     residual = residual_of(config, records)
     source = config.model.variances
     earlier = EarlierVariances.read(source, folder) if source else None
@@ -74,8 +79,10 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
     given = [given_matrix(plan, config.method, earlier) for plan in unscaled]
     if earlier:
         warnings += earlier.unused(unscaled, given)
-    means = np.nanmean(records.response, axis=0)
-    centred = records.response - means
+        check_earlier_scale(records, given[len(effects) :])
+    means = np.nanmean(latent, axis=0)
+    means[unitless] = 0
+    centred = latent - means
     ranks = np.array([one.free.sum() for one in designs])
     if config.method == "blup":
         scales, correlations = _given_scales(effects, unscaled, given, traits), np.eye(len(traits))
@@ -83,6 +90,8 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         scales, correlations = _phenotypic_spread(
             records, centred, designs, observed.sum(axis=0) - ranks
         )
+    scales[unitless] = 1
+    outcomes += censored_outcomes(records, means, scales, residual.weights)
     covariances = [
         build_covariance(plan, config.method, matrix)
         for plan, matrix in zip(plans(scales, correlations), given, strict=True)
@@ -100,6 +109,7 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         log_likelihood_shift=-float(observed.sum(axis=0) @ np.log(scales)),
         restricted_shift=ranks @ np.log(scales)
         - sum(one.log_determinant_shift for one in designs) / 2,
+        outcomes=sorted(outcomes, key=lambda one: one.trait),
     )
     groups: list[GroupsOfTrait] = []
     if len(model.group_equations):
@@ -126,6 +136,19 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         checksums, warnings + fixed.warnings,
     )  # fmt: skip
     return model, description
+
+
+def _check_tails(effects: list[RandomEffectOf]) -> None:
+    for one in effects:
+        rooted = type(one.levels.relationship) is RootedRelationship
+        if one.settings.distribution != "normal" and not (
+            rooted and one.settings.relationship in ("none", "pedigree")
+        ):
+            raise SettingError(
+                (*one.key, "distribution"),
+                "heavy tails belong to independent levels or Mendelian sampling terms, which only "
+                "`relationship: none` and `pedigree` have. Remove `distribution`.",
+            )
 
 
 def _given_scales(

@@ -10,7 +10,7 @@ from genevalcli.config.matrices import ROUNDING, checked_matrix
 from genevalcli.config.schema import Variance
 from genevalcli.errors import Key, SettingError, suggestion
 from genevalcli.io.table import match_name
-from genevalcli.model.form import Covariance, InverseWishart, connected
+from genevalcli.model.form import Covariance, InverseWishart, Tails, connected
 
 # The default prior's sums of squares, as a share of the phenotypic variance.
 PRIOR_SHARE = 0.05
@@ -83,9 +83,10 @@ def build_covariance(plan: CovariancePlan, method: str, given: Floats2 | None) -
         values = np.where(held, values, np.diag(unseen * np.diag(plan.guess)))
         start = _feasible_start(plan, np.where(free, start * plan.informed, values), free)
     prior = _prior(plan, method, estimated and not rank)
+    tails = Tails(plan.settings.df) if plan.settings.distribution == "student-t" else None
     return Covariance(
         plan.name, plan.components, plan.basis, start, free, plan.informed, plan.floor,
-        rank if estimated else None, prior,
+        rank if estimated else None, prior, tails,
     )  # fmt: skip
 
 

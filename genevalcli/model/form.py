@@ -2,10 +2,12 @@
 
 Each record is a vector of traits, y = Σ terms + e. A term has levels, and each level has a block
 of `width` components. Every number here is in internal units, in which each trait is centred and
-has a variance near 1; `Covariance.basis` and `FixedReport` lead back to the user's.
+has a variance near 1; `Covariance.basis` and `FixedReport` lead back to the user's. Where a trait
+has an `Outcome`, y is latent. For categories and counts it is neither centred nor scaled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,6 +34,17 @@ class InverseWishart:
 
 
 @dataclass(frozen=True)
+class Tails:
+    """Student-t: each independent vector has the matrix over a weight from Gamma(df/2, df/2).
+
+    Those vectors are a residual's records, and the rows of a random effect's
+    `RootedRelationship.root`: its levels, or its Mendelian sampling terms.
+    """
+
+    df: float | None  # None if it is estimated
+
+
+@dataclass(frozen=True)
 class Covariance:
     """The covariance matrix among the components of a random effect, or of the residual."""
 
@@ -44,6 +57,7 @@ class Covariance:
     floor: float
     rank: int | None = None  # the highest rank allowed, if it is reduced
     prior: InverseWishart | None = None
+    tails: Tails | None = None  # with these the matrix is a scale, (df - 2) / df of the variance
 
     @property
     def estimated(self) -> bool:
@@ -149,8 +163,43 @@ class GroupBase:
 
 
 @dataclass(frozen=True)
+class Categories:
+    """A record is in category j if y lies between thresholds j - 1 and j.
+
+    The residual variance is held at that of the link's distribution.
+    """
+
+    trait: int
+    codes: Longs  # by record, -1 where missing
+    count: int
+    thresholds: Floats  # starting values; the first stays at 0
+    link: Literal["probit", "logit"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """y lies between these, by record: equal where it is exact, infinite where it is open."""
+
+    trait: int
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A record's count is Poisson with mean exp(y + offset). Both are 0 where it is missing."""
+
+    trait: int
+    counts: Floats
+    offset: Floats
+
+
+Outcome = Categories | Limits | Counts
+
+
+@dataclass(frozen=True)
 class Model:
-    response: Floats2  # records by traits, 0 where missing
+    response: Floats2  # records by traits, 0 where missing; a starting value where y is latent
     fixed: list[FixedTerm]
     random: list[RandomTerm]
     residual: Residual
@@ -159,6 +208,12 @@ class Model:
     log_likelihood_shift: float
     restricted_shift: float
     group_base: GroupBase | None = None
+    outcomes: list[Outcome] = field(default_factory=list)  # in the order of their traits
+
+    @property
+    def gaussian(self) -> bool:
+        """Whether one set of linear equations gives the effects at given variances."""
+        return not (self.outcomes or any(one.tails for one in self.covariances))
 
     @property
     def starts(self) -> Longs:

@@ -79,6 +79,9 @@ def _needs(config: Config) -> Iterator[Need]:
     def numbers(key: Key, column: str, traits: list[str] | None, missing: str = "drop") -> Need:
         return Need(key, column, crossed(column), traits, missing, True)
 
+    for index, trait in enumerate(model.traits):
+        if trait.exposure:
+            yield numbers(("model", "traits", index, "exposure"), trait.exposure, [trait.name])
     for index, one in enumerate(model.fixed):
         yield labels(("model", "fixed", index), one.term, one.traits, one.missing)
     for index, covariate in enumerate(model.covariates):
@@ -116,5 +119,5 @@ def _needs(config: Config) -> Iterator[Need]:
         yield labels((*key, "by"), model.residual.by, None, "drop")
     if isinstance(weights, str):
         yield numbers((*key, "weights"), weights, None)
-    for trait, column in weights.items() if isinstance(weights, dict) else ():
-        yield numbers((*key, "weights", trait), column, [trait])
+    for name, column in weights.items() if isinstance(weights, dict) else ():
+        yield numbers((*key, "weights", name), column, [name])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress, product
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from genevalcli.io.table import match_name, to_flags
 from genevalcli.model.data_files import DataFile, Note, read_data_file
 from genevalcli.model.needs import Need, animal_columns, individual_column, needs
 from genevalcli.model.screening import used_columns
+from genevalcli.model.trait_values import trait_values
 from genevalcli.model.traits import Traits
 from genevalcli.pedigree.building import Pedigree, PedigreeLoader
 from genevalcli.pedigree.inheritance import require_sexes
@@ -30,7 +32,8 @@ COPIED = 1e-8
 class Records:
     table: Stack
     traits: Traits
-    response: Floats2  # NaN where missing or dropped
+    response: Floats2  # NaN where missing or dropped; as `TraitValues.numbers`
+    limits: dict[int, Floats2]  # by censored trait: the lower and the upper limit of each record
     pedigree: Pedigree | None
     animals: dict[str, Longs]  # by column: each record's genotype in the pedigree, or -1
     rows_read: int
@@ -60,7 +63,7 @@ def read_records(config: Config, folder: Path) -> Records:
     unknown = {column: codes for need in required for column, codes in need.unknown.items()}
     table = Stack([one.table for one in files], unknown=unknown)
     notes = [note for one in files for note in one.notes]
-    traits, response, held = _response(config, files, table, notes)
+    traits, response, limits, held = _response(config, files, table, notes)
 
     parental = _parents_from_pedigree(config, required, table)
     for need in required:
@@ -82,6 +85,7 @@ def read_records(config: Config, folder: Path) -> Records:
         table=table.take(used),
         traits=traits,
         response=response[used],
+        limits={trait: one[:, used] for trait, one in limits.items()},
         pedigree=pedigree,
         animals={column: found[used] for column, found in animals.items()},
         rows_read=sum(one.rows_read for one in files),
@@ -102,29 +106,33 @@ def _note(table: Stack, rows: Flags, trait: str | None, action: str, reason: str
 
 def _response(
     config: Config, files: list[DataFile], table: Stack, notes: list[Note]
-) -> tuple[Traits, Floats2, Flags2]:
-    """The traits, their values, and by file and trait whether the file holds it."""
+) -> tuple[Traits, Floats2, dict[int, Floats2], Flags2]:
+    """The traits, their values and limits, and by file and trait whether the file holds it."""
     listed = [trait.name for trait in config.model.traits]
-    unsplit = Traits(listed, listed)
+    unsplit = Traits(listed, config.model.traits)
     chosen = [unsplit.select(one.source.traits, (*one.key, "traits")) for one in files]
     names: list[str] = []
     values: list[np.ndarray] = []
-    columns, held = [], []
+    settings, held = [], []
+    categories, limits = {}, {}
     empty = np.ones(len(table), bool)
     for index, trait in enumerate(config.model.traits):
         key: Key = ("model", "traits", index)
         holders = [
-            index in own and (one.source.traits is not None or one.table.has(trait.name))
+            index in own and (one.source.traits is not None or one.table.has(trait.columns[0]))
             for one, own in zip(files, chosen, strict=True)
         ]
-        if not any(holders) and files[0].table.has(trait.name):
+        if not any(holders) and files[0].table.has(trait.columns[0]):
             raise SettingError(key, f"'{trait.name}' is in no data file's `traits`. Add it to one.")
+        holding = list(compress(files, holders)) or files
+        for one, column in product(holding, (*trait.columns, trait.split_by)):
+            if column and not one.table.has(column):
+                raise SettingError(key, one.table.no_such_column(column))
+        real = [value for one in holding for value in one.source.real]
+        read = trait_values(trait, key, Stack([one.table for one in holding]), real)
+        rows = np.repeat(holders, [len(one.table) for one in files])
         numbers = np.full(len(table), np.nan)
-        for holds, (part, at) in zip(holders, table.parts(), strict=True):
-            for column in (trait.name, trait.split_by) if holds or not any(holders) else ():
-                if column and not part.has(column):
-                    raise SettingError(key, part.no_such_column(column))
-            numbers[at] = part.numbers(trait.name) if holds else np.nan
+        numbers[rows] = read.numbers
         present = ~np.isnan(numbers)
         empty &= ~present
         parts = {trait.name: numbers}
@@ -150,9 +158,15 @@ def _response(
             }
         if repeated := [name for name in parts if name in names]:
             raise SettingError(key, f"'{repeated[0]}' is listed twice. Keep one.")
+        for at in range(len(names), len(names) + len(parts)):
+            if read.categories is not None:
+                categories[at] = read.categories
+            if read.limits:
+                limits[at] = np.full((2, len(table)), np.nan)
+                limits[at][:, rows] = read.limits
         names += parts
         values += parts.values()
-        columns += [trait.name] * len(parts)
+        settings += [trait] * len(parts)
         held += [holders] * len(parts)
     for one, holds in zip(files, np.any(held, axis=0), strict=True):
         if not holds:
@@ -160,7 +174,7 @@ def _response(
                 one.key, f"{one.table.name} has none of the traits {listing(listed)}."
             )
     notes += _note(table, empty, None, "dropped", "no trait has a value")
-    return Traits(names, columns), np.column_stack(values), np.array(held).T
+    return Traits(names, settings, categories), np.column_stack(values), limits, np.array(held).T
 
 
 def _parents_from_pedigree(config: Config, required: list[Need], table: Stack) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The residual: its classes, its patterns of observed traits, and the records' weights."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from genevalcli.compiled import Flags2, Floats, Floats2, Indices, Longs
 from genevalcli.config.matrices import checked_matrix
 from genevalcli.config.schema import Config
+from genevalcli.config.schema import Residual as ResidualSettings
 from genevalcli.errors import SettingError, listing
 from genevalcli.model.covariances import CovariancePlan
 from genevalcli.model.form import RESIDUAL_FLOOR, Covariance, Residual
@@ -16,6 +18,7 @@ from genevalcli.model.records import Records
 
 KEY = ("model", "residual")
 MAX_CLASSES = 1000
+LINK_VARIANCES = {"probit": 1.0, "logit": np.pi**2 / 3}
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class ResidualOf:
     """The residual on the records, before its variances are known."""
 
     config: Config
+    settings: ResidualSettings  # the config's, with what the links hold
     traits: list[str]
     classes: list[str | None]
     class_of: Indices  # by record
@@ -33,7 +37,7 @@ class ResidualOf:
     typical_weights: Floats
 
     def plans(self, scales: Floats, guess: Floats2) -> list[CovariancePlan]:
-        settings = self.config.model.residual
+        settings = self.settings
         plans = []
         for index, label in enumerate(self.classes):
             given, seen = settings.variance, self.observed[self.class_of_pattern == index]
@@ -95,9 +99,73 @@ def residual_of(config: Config, records: Records) -> ResidualOf:
     patterns = (kinds[kind, None] >> np.arange(observed.shape[1]) & 1).astype(bool)
     pattern = (np.cumsum(present) - 1)[keys].astype(np.uint32)
     return ResidualOf(
-        config, records.traits.names, classes, class_of, pattern, patterns, class_of_pattern,
-        *_weights(config, records),
+        config, _with_links(config, records), records.traits.names, classes, class_of, pattern,
+        patterns, class_of_pattern, *_weights(config, records),
     )  # fmt: skip
+
+
+def _with_links(config: Config, records: Records) -> ResidualSettings:
+    """A liability has no units, so its link sets its residual variance."""
+    settings, names = config.model.residual, records.traits.names
+    links = {trait: records.traits.settings[trait].link for trait in records.traits.categories}
+    if not links:
+        return settings
+    held = np.full((len(names), len(names)), np.nan)
+    for trait, link in links.items():
+        if link == "logit":  # There is no logistic distribution with correlations.
+            held[trait] = held[:, trait] = 0
+        held[trait, trait] = LINK_VARIANCES[link]
+    rule = (
+        "a categorical trait has a residual variance of 1, or under `link: logit` one of 3.29 "
+        "and no residual covariance"
+    )
+    for index, (*pair, value) in enumerate(settings.hold):
+        i, j = (records.traits.select([one], (*KEY, "hold", index))[0] for one in pair)
+        if abs(held[i, j] - value) > 0:
+            raise SettingError((*KEY, "hold", index), f"{rule}. Remove this entry.")
+
+    def exact(rows: list[list[float]]) -> list[list[float]]:
+        matrix = checked_matrix(rows, names, (*KEY, "variance"))
+        for i, j in np.argwhere(np.abs(matrix - held) > 2e-4):
+            raise SettingError(
+                (*KEY, "variance"),
+                f"{rule}, but {names[i]} with {names[j]} is {matrix[i, j]:g}. Give "
+                f"{held[i, j]:.3g}, and the trait's other variances on that scale.",
+            )
+        return np.where(np.isnan(held), matrix, held).tolist()
+
+    given = settings.variance
+    if isinstance(given, dict):
+        given = {label: exact(rows) for label, rows in given.items()}
+    elif given:
+        given = exact(given)
+    hold = [(names[i], names[j], held[i, j]) for i, j in np.argwhere(np.triu(~np.isnan(held)))]
+    changes: dict[str, object] = {"variance": given, "hold": settings.hold + hold}
+    if settings.structure == "diagonal":
+        held[~np.eye(len(held), dtype=bool)] = 0
+    if not np.isnan(held).any():
+        # An earlier run's residual is still read, since it shows the scale of its variances.
+        default = None if config.model.variances else held.tolist()
+        changes |= {"variance": given or default, "estimate": False}
+    return settings.model_copy(update=changes)
+
+
+def check_earlier_scale(records: Records, matrices: list[Floats2 | None]) -> None:
+    """Variances of the observed scores, or of another link, are not those of this liability."""
+    for trait, matrix in product(records.traits.categories, matrices):
+        wanted = LINK_VARIANCES[records.traits.settings[trait].link]
+        if (
+            matrix is not None
+            and matrix[trait, trait]
+            and abs(matrix[trait, trait] - wanted) > 1e-6
+        ):
+            raise SettingError(
+                ("model", "variances"),
+                f"the residual variance of '{records.traits.names[trait]}' is "
+                f"{matrix[trait, trait]:g} there, and not {wanted:.3g}, so the variances are not "
+                "on the scale of its liability. Take them from a run with the same `type` and "
+                "`link`.",
+            )
 
 
 def _weights(config: Config, records: Records) -> tuple[Floats2 | None, Floats]:
@@ -111,6 +179,14 @@ def _weights(config: Config, records: Records) -> tuple[Floats2 | None, Floats]:
     )
     for name, column in columns.items():
         traits = records.traits.select([name], (*KEY, "weights"))
+        for one in (records.traits.settings[trait] for trait in traits):
+            if one.categorical or one.type == "count":
+                raise SettingError(
+                    (*KEY, "weights"),
+                    f"a weight divides a residual variance, which says nothing of how sure a "
+                    f"record of the {one.type} trait '{one.name}' is. Give one row for each "
+                    "record, and weight other traits with `weights: {TRAIT: COLUMN}`.",
+                )
         values = records.table.numbers(column)
         records.table.refuse(
             records.using(traits) & (values <= 0),

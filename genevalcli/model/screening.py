@@ -34,10 +34,11 @@ class UsedColumns:
     labels: dict[str, Sequence[str]]  # with their further codes for missing
     animals: list[str]  # these are checked against the pedigree
     individual: str | None
+    coded: list[str]  # categories, indicators and limits, which their trait's type checks
 
     @property
     def names(self) -> list[str]:
-        return [*self.traits, *self.numbers, *self.labels, *self.animals]
+        return [*self.traits, *self.numbers, *self.labels, *self.animals, *self.coded]
 
 
 def used_columns(config: Config, required: Sequence[Need]) -> UsedColumns:
@@ -48,8 +49,9 @@ def used_columns(config: Config, required: Sequence[Need]) -> UsedColumns:
             one: need.unknown[one] for one in need.columns if not (need.numeric or one in animals)
         }
     numbers = [one for need in required if need.numeric for one in need.columns]
-    names = [one.name for one in traits]
-    return UsedColumns(names, numbers, labels, animals, individual_column(config))
+    names = [one.name for one in traits if not (one.categorical or one.lower)]
+    coded = [column for one in traits for column in one.columns if column not in names]
+    return UsedColumns(names, numbers, labels, animals, individual_column(config), coded)
 
 
 def screen(

@@ -1,8 +1,9 @@
 """The model's traits, of which one in the config may be split into several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from genevalcli.config.schema import Trait
 from genevalcli.errors import Key, SettingError, suggestion
 from genevalcli.io.table import match_name
 
@@ -10,7 +11,13 @@ from genevalcli.io.table import match_name
 @dataclass(frozen=True)
 class Traits:
     names: list[str]
-    columns: list[str]  # the column behind each, which is its name in the config
+    settings: list[Trait]  # of each; the parts of a split trait share theirs
+    categories: dict[int, list[str]] = field(default_factory=dict)  # by categorical trait
+
+    @property
+    def columns(self) -> list[str]:
+        """Each one's name in the config."""
+        return [one.name for one in self.settings]
 
     def __len__(self) -> int:
         return len(self.names)

@@ -1,0 +1,93 @@
+"""Traits that are not plainly Gaussian, as outcomes of a latent variable that is."""
+
+import numpy as np
+
+from genevalcli.compiled import Floats, Floats2, Longs
+from genevalcli.errors import InputError, listing
+from genevalcli.model.form import Categories, Counts, Limits, Outcome
+from genevalcli.model.records import Records
+
+
+def discrete_outcomes(records: Records) -> tuple[list[Outcome], Floats2]:
+    """The categorical and count traits, and the response with a start for their latent values."""
+    outcomes: list[Outcome] = []
+    latent = records.response.copy()
+    for trait, settings in enumerate(records.traits.settings):
+        values, seen = records.response[:, trait], records.observed[:, trait]
+        if settings.categorical:
+            codes = np.where(seen, values, -1).astype(np.int64)
+            thresholds, centres = _marginal_fit(_tally(records, trait, codes), settings.link)
+            outcomes.append(Categories(trait, codes, len(centres), thresholds, settings.link))
+            latent[seen, trait] = centres[codes[seen]]
+        elif settings.type == "count":
+            if not values[seen].any():
+                raise InputError(
+                    f"{records.table.name}: every count of '{records.traits.names[trait]}' is 0, "
+                    "so there is nothing to evaluate. Check the column."
+                )
+            offset = _log_exposure(records, trait)
+            outcomes.append(Counts(trait, np.nan_to_num(values), offset))
+            latent[:, trait] = np.log(values + 0.5) - offset
+    return outcomes, latent
+
+
+def censored_outcomes(
+    records: Records, means: Floats, scales: Floats, weights: Floats2 | None
+) -> list[Outcome]:
+    """A trait of which no record is censored is plainly Gaussian, and is left out."""
+    outcomes: list[Outcome] = []
+    for trait, limits in records.limits.items():
+        seen = records.observed[:, trait]
+        if np.array_equal(*limits[:, seen]):
+            continue
+        if np.isinf(limits[:, seen]).all(axis=1).any():
+            raise InputError(
+                f"{records.table.name}: every record of '{records.traits.names[trait]}' is "
+                "censored on the same side, so its level is unknown. Check the columns."
+            )
+        roots = 1.0 if weights is None else np.sqrt(weights[:, trait])
+        internal = (limits - means[trait]) / scales[trait] * roots
+        outcomes.append(Limits(trait, *np.where(seen, internal, [[-np.inf], [np.inf]])))
+    return outcomes
+
+
+def _tally(records: Records, trait: int, codes: Longs) -> Longs:
+    name, categories = records.traits.names[trait], records.traits.categories[trait]
+    tally = np.bincount(codes + 1, minlength=len(categories) + 1)[1:]
+    if np.count_nonzero(tally) < 2:
+        raise InputError(
+            f"{records.table.name}: every record of '{name}' is '{categories[tally.argmax()]}', so "
+            "there is nothing to evaluate. Check the column."
+        )
+    if empty := [f"'{one}'" for one, count in zip(categories, tally, strict=True) if not count]:
+        raise InputError(
+            f"{records.table.name} leaves no record of '{name}' in the category {listing(empty)}, "
+            "so its threshold cannot be placed. Take it out of `categories`, or merge it with a "
+            "neighbour in `data.derive`."
+        )
+    return tally
+
+
+def _marginal_fit(tally: Longs, link: str) -> tuple[Floats, Floats]:
+    """The thresholds and each category's median liability, if nothing but a mean mattered."""
+    from scipy.special import logit, ndtri
+
+    quantile = ndtri if link == "probit" else logit
+    below = np.cumsum(tally) / tally.sum()
+    thresholds = quantile(below[:-1])
+    return thresholds - thresholds[0], quantile(below - tally / tally.sum() / 2) - thresholds[0]
+
+
+def _log_exposure(records: Records, trait: int) -> Floats:
+    column, seen = records.traits.settings[trait].exposure, records.observed[:, trait]
+    if not column:
+        return np.zeros(len(seen))
+    exposure = records.table.numbers(column)
+    records.table.refuse(
+        seen & (exposure <= 0),
+        column,
+        "is not a possible exposure",
+        "The expected count is proportional to it, so it must be above 0. Correct it, or leave "
+        "the row out with `data.keep`.",
+    )
+    return np.log(np.where(seen, exposure, 1.0))
