@@ -1,7 +1,7 @@
 import ast
 
 LAYERS = [
-    "version", "errors", "stopping", "checkpoints", "grants", "kernel_cache", "compiled", "machine",
+    "version", "errors", "ranks", "stopping", "checkpoints", "grants", "kernel_cache", "compiled", "machine",
     "progress", "linalg", "io", "config", "pedigree",
     "simulation", "model", "equations", "engines", "results", "inference",
     "evaluation", "checking", "pedigree_analysis", "starter", "cli",
