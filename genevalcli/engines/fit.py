@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from genevalcli.compiled import Flags2, Floats2
+from genevalcli.compiled import Flags2, Floats, Floats2
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Variances:
     # For every matrix, an array by chain, draw, component and component.
     draws: list[np.ndarray] | None = None
     draw_iterations: np.ndarray | None = None
+    # By categorical trait, with the leading 0. From a sampler, by chain, draw and threshold.
+    thresholds: dict[int, np.ndarray] = field(default_factory=dict)
+    threshold_errors: dict[int, np.ndarray] = field(default_factory=dict)
+    # By matrix, the estimated degrees of freedom of its tails, by chain and draw.
+    dfs: dict[int, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,3 +46,6 @@ class Fit:
     log_likelihood: float | None = None
     details: dict[str, Any] = field(default_factory=dict)  # for the run's record
     warnings: list[str] = field(default_factory=list)
+    record_weights: Floats | None = None  # under a Student-t residual
+    # By categorical trait: each animal's probability of each category.
+    chances: dict[int, np.ndarray] = field(default_factory=dict)
