@@ -5,9 +5,10 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from harness import REPEATS, ROOT, Bench, Row, timed
+from harness import AGAINST_BARS, REPEATS, ROOT, Bench, Row, table, timed
 
 
+@table(*AGAINST_BARS)
 def first_run(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as empty:
         seconds, _ = bench.geneval(ROOT / "sample_data/config.yaml", NUMBA_CACHE_DIR=empty)
@@ -21,6 +22,7 @@ def first_run(bench: Bench) -> Iterator[Row]:
     )
 
 
+@table(*AGAINST_BARS)
 def start_up(bench: Bench) -> Iterator[Row]:
     imports = (sys.executable, "-c", "import numpy, scipy.sparse, pandas, numba")
     config = ROOT / "sample_data/config.yaml"
@@ -32,6 +34,7 @@ def start_up(bench: Bench) -> Iterator[Row]:
     )  # fmt: skip
 
 
+@table(*AGAINST_BARS)
 def reml(bench: Bench) -> Iterator[Row]:
     for traits, bar in ((1, 1.0), (3, 1.5)):
         config = bench.config(100_000, traits, "reml")
@@ -43,6 +46,7 @@ def reml(bench: Bench) -> Iterator[Row]:
         )  # fmt: skip
 
 
+@table(*AGAINST_BARS)
 def blup(bench: Bench) -> Iterator[Row]:
     config = bench.config(1_000_000, 1, "blup", blup={"reliability": "none"})
     ours, theirs, memory = bench.beside_baseline(config, "blup", 1_000_000, 1)
@@ -53,6 +57,7 @@ def blup(bench: Bench) -> Iterator[Row]:
     )  # fmt: skip
 
 
+@table(*AGAINST_BARS)
 def gibbs(bench: Bench) -> Iterator[Row]:
     settings = {"sampler": "single-site", "chains": 1, "iterations": 50_000}
     config = bench.config(10_000, 1, "gibbs", gibbs=settings)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from harness import REPEATS, Bench, Row, timed
+from harness import REPEATS, Bench, Row, table, timed
 
 SIZES = (10_000, 100_000)
 DOMINANCE = [
@@ -77,6 +77,7 @@ def _write_derived_files(folder: Path) -> None:
     pd.DataFrame(triplets).to_csv(folder / "inverse.csv", index=False)
 
 
+@table("Model", "10,000 animals", "100,000 animals")
 def families(bench: Bench) -> Iterator[Row]:
     for family, (name, changes) in FAMILIES.items():
         cells = []
@@ -89,6 +90,7 @@ def families(bench: Bench) -> Iterator[Row]:
         yield (family, *cells)
 
 
+@table("Job", "Without groups", "With groups", "Ratio", "At most 1.5")
 def groups(bench: Bench) -> Iterator[Row]:
     jobs: dict[str, tuple[str, dict[str, Any]]] = {
         "REML": ("reml", {}),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,20 @@ TRUE_RESIDUAL = [[70, 12, 3], [12, 60, 2], [3, 2, 16]]
 REPEATS = int(os.environ.get("REPEATS", "2"))
 
 Row = tuple[str | bool, ...]
+Job = Callable[["Bench"], Iterator[Row]]
+
+AGAINST_BARS = ("Job", "geneval", "Baseline", "Ratio", "Bar", "Met")
+TABLES: dict[tuple[str, ...], list[Job]] = {AGAINST_BARS: []}
+
+
+def table(*header: str) -> Callable[[Job], Job]:
+    """Mark a function that yields rows. Jobs with the same header share a table."""
+
+    def register(job: Job) -> Job:
+        TABLES.setdefault(header, []).append(job)
+        return job
+
+    return register
 
 
 class Bench:

@@ -4,21 +4,20 @@ Usage: run.py [--shared DIR] [--peers DIR] [--work DIR] [--seed N] [--only JOB..
 
 `--shared` holds bench/simulate.py and the baselines. `--peers` is an environment with
 scikit-sparse and R's MCMCglmm. A row whose peer is absent is skipped, with the reason.
+The jobs are the functions in this folder that `harness.table` marks.
 """
 
 import argparse
+import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
-from baselines import blup, first_run, gibbs, reml, start_up
-from families import families, groups
-from harness import ROOT, Bench
+from harness import ROOT, TABLES, Bench
 
-TABLES = {
-    ("Job", "geneval", "Baseline", "Ratio", "Bar", "Met"): [first_run, start_up, reml, blup, gibbs],
-    ("Model", "10,000 animals", "100,000 animals"): [families],
-    ("Job", "Without groups", "With groups", "Ratio", "At most 1.5"): [groups],
-}
+for module in sorted(Path(__file__).parent.glob("*.py")):
+    if module.stem != "run":
+        import_module(module.stem)
 JOBS = [job for jobs in TABLES.values() for job in jobs]
 
 
@@ -41,6 +40,7 @@ def main() -> None:
         return
 
     bench.geneval(ROOT / "sample_data/config.yaml")  # Compile, if that is still to do.
+    failures = []
     for header, jobs in TABLES.items():
         chosen = [job for job in jobs if not arguments.only or job.__name__ in arguments.only]
         if chosen:
@@ -53,6 +53,11 @@ def main() -> None:
                     print_row(row)
             except FileNotFoundError as absent:
                 print(f"Skipped {job.__name__}: {absent}.", file=sys.stderr)
+            except subprocess.CalledProcessError as failure:
+                failures.append(f"{job.__name__} failed: {failure}")
+                print(failures[-1], file=sys.stderr)
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":
