@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from genevalcli.compiled import Flags2, Floats2
+from genevalcli.compiled import Flags2, Floats, Floats2
 from genevalcli.config.matrices import ROUNDING, checked_matrix
+from genevalcli.config.priors import DEFAULT_HALF_T_DF
 from genevalcli.config.schema import Variance
 from genevalcli.errors import Key, SettingError, suggestion
 from genevalcli.io.table import match_name
-from genevalcli.model.form import Covariance, InverseWishart, Tails, connected
+from genevalcli.model.form import Covariance, Tails, connected
+from genevalcli.model.priors import InverseWishart
 
 # The default prior's sums of squares, as a share of the phenotypic variance.
 PRIOR_SHARE = 0.05
@@ -51,7 +53,10 @@ def phenotypic_correlations(residuals: Floats2) -> Floats2:
     return (guess + lacking * np.eye(len(guess))) / (1 + lacking)
 
 
-def build_covariance(plan: CovariancePlan, method: str, given: Floats2 | None) -> Covariance:
+def build_covariance(
+    plan: CovariancePlan, method: str, given: Floats2 | None, discrete: bool = False
+) -> Covariance:
+    """`discrete` says that the model has categories or counts."""
     size = len(plan.components)
     held, values = _held_entries(plan)
     estimated = method != "blup" and plan.settings.estimate
@@ -82,7 +87,7 @@ def build_covariance(plan: CovariancePlan, method: str, given: Floats2 | None) -
         free = ~held & connected(plan.informed) & ~unseen & ~unseen[:, None]
         values = np.where(held, values, np.diag(unseen * np.diag(plan.guess)))
         start = _feasible_start(plan, np.where(free, start * plan.informed, values), free)
-    prior = _prior(plan, method, estimated and not rank)
+    prior = _prior(plan, method, estimated and not rank, discrete)
     tails = Tails(plan.settings.df) if plan.settings.distribution == "student-t" else None
     return Covariance(
         plan.name, plan.components, plan.basis, start, free, plan.informed, plan.floor,
@@ -145,21 +150,54 @@ def completed(matrix: Floats2, free: Flags2, least: float) -> Floats2:
     return matrix
 
 
-def _prior(plan: CovariancePlan, method: str, estimated: bool) -> InverseWishart | None:
+def _prior(
+    plan: CovariancePlan, method: str, estimated: bool, discrete: bool
+) -> InverseWishart | None:
     settings, key, size = plan.settings.prior, (*plan.key, "prior"), len(plan.components)
     if not settings:
-        default = InverseWishart(PRIOR_SHARE * np.eye(size), float(size), default=True)
-        return default if method == "gibbs" and estimated else None
+        if method != "gibbs" or not estimated:
+            return None
+        if discrete:  # Their likelihood need not vanish as a variance grows, so the prior must.
+            return InverseWishart.half_t(np.eye(size), DEFAULT_HALF_T_DF, default=True)
+        squares = PRIOR_SHARE * np.eye(size)
+        return InverseWishart(squares, 0 * squares, float(size), default=True)
     if not estimated:
         raise SettingError(
             key,
             "a prior is used only under `reml` or `gibbs`, on a variance that is estimated. "
             "Remove it.",
         )
-    scale = plan.internal(checked_matrix(settings.scale, plan.components, (*key, "scale")))
-    if np.linalg.eigvalsh(scale)[0] <= 0 or settings.df <= size - 1:
+    for fault in settings.faults(method):
+        raise SettingError(key, fault)
+    if settings.shape:
+        return InverseWishart.flat(size) if method == "gibbs" else None
+
+    def by_component(values: list[float], *name: str) -> Floats:
+        if len(values) not in (1, size):
+            raise SettingError(
+                (*key, *name), f"give one number, or one for each of {', '.join(plan.components)}."
+            )
+        return np.broadcast_to(values, size)
+
+    to_internal = np.linalg.inv(plan.basis)
+    if half_t := settings.half_t:
+        scales = np.eye(size)
+        if half_t.scale:
+            scales = to_internal * by_component(half_t.scale, "half_t", "scale")
+        return InverseWishart.half_t(scales, half_t.df)
+    if expanded := settings.expanded:
+        squares = expanded.df * by_component(expanded.scale, "expanded", "scale")
+        squares = squares * by_component(expanded.alpha_variance, "expanded", "alpha_variance")
+        spread = to_internal * np.sqrt(squares)
+        prior = InverseWishart(0 * spread, spread, expanded.df, "parameter-expanded")
+    else:
+        assert settings.scale is not None and settings.df
+        scale = plan.internal(checked_matrix(settings.scale, plan.components, (*key, "scale")))
+        prior = InverseWishart(settings.df * scale, 0 * scale, settings.df)
+    singular = not expanded and np.linalg.eigvalsh(prior.sums_of_squares)[0] <= 0
+    if singular or prior.df <= size - 1:
         raise SettingError(
             key,
             f"this prior is improper. Give a positive definite `scale`, and `df` above {size - 1}.",
         )
-    return InverseWishart(settings.df * scale, settings.df)
+    return prior
