@@ -92,7 +92,6 @@ def test_impossible_matrices_are_refused(config, matrix, message):
         "report=true",
         "method=qtl",
         "model.random.animal.relationship=genomic",
-        "model.random.animal.prior=flat",
         "blup.reliability=approximate",
         "reml.algorithm=monte-carlo",
         "gibbs.sampler=collapsed",

@@ -162,7 +162,7 @@ class Variance(Section):
 
 
 class RandomEffect(Variance):
-    reserved = ("prior: flat", "relationship: genomic", "relationship: single-step")
+    reserved = ("relationship: genomic", "relationship: single-step")
     column: Name | None = None
     columns: Weighted | None = None
     relationship: Annotated[
@@ -186,7 +186,6 @@ class RandomEffect(Variance):
 
 
 class Residual(Variance):
-    reserved = ("prior: flat",)
     structure: NamedStructure = "unstructured"
     variance: Annotated[
         Matrix | dict[Name, Matrix] | None, by_shape(dict, dict[Name, Matrix], Matrix | None)

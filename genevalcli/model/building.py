@@ -93,7 +93,7 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
     scales[unitless] = 1
     outcomes += censored_outcomes(records, means, scales, residual.weights)
     covariances = [
-        build_covariance(plan, config.method, matrix)
+        build_covariance(plan, config.method, matrix, bool(unitless))
         for plan, matrix in zip(plans(scales, correlations), given, strict=True)
     ]
 

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Flags2, Floats, Floats2, Indices, Longs
+from genevalcli.model.priors import InverseWishart
 from genevalcli.model.relationship import Relationship
 
 # The smallest eigenvalues that the equations are built with; anything less counts as zero.
@@ -24,13 +25,6 @@ RESIDUAL_FLOOR = 1e-7
 def connected(links: Flags2) -> Flags2:
     """The pairs that some chain of links joins."""
     return np.linalg.matrix_power(links | np.eye(len(links), dtype=bool), len(links))
-
-
-@dataclass(frozen=True)
-class InverseWishart:
-    sums_of_squares: Floats2
-    df: float
-    default: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,8 +69,7 @@ class Covariance:
     def prior_of(self, block: Longs) -> InverseWishart:
         """The prior's margin for one block."""
         assert self.prior
-        df = self.prior.df - (len(self.components) - len(block))
-        return InverseWishart(self.prior.sums_of_squares[np.ix_(block, block)], df)
+        return self.prior.margin(block)
 
     def root(self, matrix: Floats2) -> Floats2:
         """Λ with orthogonal columns and ΛΛ' = matrix, its eigenvalues raised to the floor."""
@@ -129,6 +122,7 @@ class Residual:
     pattern: Indices  # of each record
     observed: Flags2  # by pattern and trait
     covariance_of: Longs  # by pattern
+    noise: Floats2 | None = None  # by pattern and trait: a known variance on top of the matrix
 
 
 @dataclass(frozen=True)
