@@ -27,6 +27,8 @@ class System:
         floored = np.array([root @ root.T for root in roots[len(model.random) :]])
         both = residual.observed[:, :, None] & residual.observed[:, None, :]
         padded = np.where(both, floored[residual.covariance_of], np.eye(both.shape[1]))
+        if residual.noise is not None:
+            padded += residual.noise[:, :, None] * both * np.eye(both.shape[1])
         # R⁻¹ of each pattern is F'F, with zeros for its missing traits. A plain inverse would
         # spread the rounding of a nearly singular R into the directions that are well known.
         values, vectors = np.linalg.eigh(padded)
