@@ -96,7 +96,7 @@ def test_tails_and_links_reach_the_covariances(build):
         (SICK | {"link": "logit"}, ("", ""), "Gibbs sampling uses the probit"),
         (SICK | {"side": "left"}, ("", ""), "`side` goes with `type: censored`"),
         (DAYS, ("420,1,", "420,2,"), "line 3, column 'alive': '2' does not say whether"),
-        (DAYS, ("0,0,", "0,1,"), "censored on the same side"),
+        (DAYS, ("0,0,", "0,1,"), "every record of 'days' is censored on the right"),
         (DAYS | {"side": None}, ("", ""), "`indicator` and `side` go together"),
         (SPAN, ("400,510", "600,510"), "line 5, column 'low': '600' is above"),
         (SPAN | {"upper": "hihg"}, ("", ""), "no column 'hihg'. Did you mean 'high'"),

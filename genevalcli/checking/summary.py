@@ -4,6 +4,7 @@ from typing import Any
 
 from genevalcli.errors import counted, listing
 from genevalcli.machine import memory_text
+from genevalcli.results.summary import outcome_lines
 
 
 def summarise_check(found: dict[str, Any]) -> str:
@@ -18,6 +19,7 @@ def _records(counts: dict[str, Any]) -> list[str]:
         f"  {trait}: {counted(number, 'observation')}"
         for trait, number in counts["observations"].items()
     ]
+    lines += outcome_lines(counts)
     for note in counts["notes"]:
         trait = f" for {note['trait']}" if note["trait"] else ""
         lines.append(f"  {note['records']:,} {note['action']}{trait}: {note['reason']}")

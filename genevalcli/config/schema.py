@@ -100,8 +100,14 @@ class Trait(Section):
         return [self.name, *filter(None, [self.indicator])]
 
 
+class NormalPrior(Section):
+    mean: float = 0
+    variance: Annotated[float, Field(gt=1e-100)]
+
+
 class FixedClass(Section):
     term: Name
+    prior: NormalPrior | None = None
     traits: Names | None = None
     missing: WhenMissing = "drop"
 
@@ -120,6 +126,7 @@ class Covariate(Shape):
     heterosis: Name | None = None
     breed_shares: Name | None = None
     within: Name | None = None
+    prior: NormalPrior | None = None
     traits: Names | None = None
     missing: WhenMissing = "drop"
 

@@ -13,6 +13,12 @@ class Estimates:
     values: np.ndarray
     error_variances: np.ndarray | None  # None where they were not computed
 
+    @property
+    def errors(self) -> np.ndarray:
+        if self.error_variances is None:
+            return np.full(self.values.shape, np.nan)
+        return np.sqrt(np.maximum(self.error_variances, 0))
+
 
 @dataclass(frozen=True)
 class Solutions:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2, Longs
+from genevalcli.compiled import Flags2, Floats, Floats2, Longs
 from genevalcli.config.schema import Config
 from genevalcli.errors import InputError, SettingError, counted
 from genevalcli.model.covariances import (
@@ -15,16 +15,16 @@ from genevalcli.model.covariances import (
     phenotypic_correlations,
 )
 from genevalcli.model.fixed import FixedEffects, fixed_effects
-from genevalcli.model.fixed_design import TraitDesign, trait_designs
-from genevalcli.model.fixed_settings import fixed_settings
-from genevalcli.model.form import Model, Term
+from genevalcli.model.fixed_design import TraitDesign
+from genevalcli.model.form import Limits, Model, Outcome, Term
 from genevalcli.model.given import EarlierVariances, given_matrix
 from genevalcli.model.groups import GroupsOfTrait, group_base
-from genevalcli.model.outcomes import censored_outcomes, discrete_outcomes
+from genevalcli.model.outcomes import censored_outcomes, discrete_outcomes, refuse_uninformative
 from genevalcli.model.random import RandomEffectOf, random_effect
 from genevalcli.model.records import Records
 from genevalcli.model.relationship import RootedRelationship
 from genevalcli.model.residual import KEY, ResidualOf, check_earlier_scale, residual_of
+from genevalcli.model.shrinkage import ExtremeLevels, fixed_part, refuse_drifting_groups
 from genevalcli.pedigree.base import late_unknown_parents
 from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
 
@@ -41,13 +41,14 @@ class Description:
     records: Records
     inheritance: Inheritance | None
     fixed: FixedEffects
-    effects: list[RandomEffectOf]
+    effects: list[RandomEffectOf]  # the config's, then the fixed effects that have a prior
     residual: ResidualOf
     means: Floats
     scales: Floats
     groups: list[GroupsOfTrait]  # by trait, if there are fixed groups
     checksums: dict[str, str]
     warnings: list[str]
+    extreme: list[ExtremeLevels]
 
     @property
     def traits(self) -> list[str]:
@@ -60,9 +61,12 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
     if config.pedigree and records.pedigree:
         inheritance = inheritance_of(records.pedigree, config.pedigree)
         warnings += late_unknown_parents(records.pedigree, config.pedigree)
-    outcomes, latent = discrete_outcomes(records)
+    refuse_uninformative(records)
+    part = fixed_part(config, records)
+    designs = part.designs
+    offsets = sum((one.offset for one in part.shrunk), np.zeros((1, len(traits))))
+    outcomes, latent = discrete_outcomes(records, offsets)
     unitless = [one.trait for one in outcomes]
-    designs = trait_designs(observed, *fixed_settings(config, records))
     effects = [
         random_effect(config, name, records, inheritance, folder) for name in config.model.random
     ]
@@ -91,11 +95,17 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
             records, centred, designs, observed.sum(axis=0) - ranks
         )
     scales[unitless] = 1
-    outcomes += censored_outcomes(records, means, scales, residual.weights)
+    outcomes += censored_outcomes(records, means + offsets, scales, residual.weights)
     covariances = [
         build_covariance(plan, config.method, matrix, bool(unitless))
         for plan, matrix in zip(plans(scales, correlations), given, strict=True)
     ]
+    shrunk = [one.covariance(scales, config.method, earlier, bool(unitless)) for one in part.shrunk]
+    warnings += part.warnings(traits, shrunk)
+    covariances[len(effects) : len(effects)] = shrunk
+    effects += part.shrunk
+    ranked = [at for at, one in enumerate(effects) if one.role]
+    ranked += [at for at, one in enumerate(effects) if one.genetic]
 
     fixed = fixed_effects(designs, traits, means, scales)
     model = Model(
@@ -106,13 +116,17 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         ],
         residual=residual.form(covariances[len(effects) :]),
         fixed_report=fixed.report,
-        log_likelihood_shift=-float(observed.sum(axis=0) @ np.log(scales)),
+        log_likelihood_shift=_jacobian(observed, outcomes, scales, residual.weights),
         restricted_shift=ranks @ np.log(scales)
         - sum(one.log_determinant_shift for one in designs) / 2,
         outcomes=sorted(outcomes, key=lambda one: one.trait),
+        merit=ranked[0] if ranked else None,
     )
     groups: list[GroupsOfTrait] = []
     if len(model.group_equations):
+        for effect, term in zip(effects, model.random, strict=True):
+            if term.relationship.groups:
+                refuse_drifting_groups(term, effect.levels.groups, designs, records)
         base, groups = group_base(model, fixed, scales, [one.levels.shown for one in effects])
         shift = model.restricted_shift + sum(one.shift for one in groups)
         random = [
@@ -133,9 +147,23 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         checksums[earlier.table.name] = earlier.table.checksum
     description = Description(
         records, inheritance, fixed, effects, residual, means, scales, groups,
-        checksums, warnings + fixed.warnings,
+        checksums, warnings + fixed.warnings, part.extreme,
     )  # fmt: skip
     return model, description
+
+
+def _jacobian(
+    observed: Flags2, outcomes: list[Outcome], scales: Floats, weights: Floats2 | None
+) -> float:
+    """The log of it, from internal units to the user's. A probability has no units."""
+    total = -observed.sum(axis=0) @ np.log(scales)
+    for one in outcomes:
+        if isinstance(one, Limits):
+            censored = observed[:, one.trait] & (one.lower < one.upper)
+            total += censored.sum() * np.log(scales[one.trait])
+            # The logs of all the weights sum to zero.
+            total -= 0 if weights is None else np.log(weights[censored, one.trait]).sum() / 2
+    return float(total)
 
 
 def _check_tails(effects: list[RandomEffectOf]) -> None:
@@ -222,7 +250,6 @@ def _weighted(model: Model, roots: Floats2) -> Model:
         ]
         return replace(term, columns=columns)
 
-    # The weights have a geometric mean of 1, so the likelihood's Jacobian is 1 too.
     return replace(
         model,
         response=model.response * roots,

@@ -1,13 +1,13 @@
 """The classes and covariates that a config asks for, as values on the records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from genevalcli.compiled import Floats2
-from genevalcli.config.schema import Config, Covariate
+from genevalcli.config.schema import Config, Covariate, NormalPrior
 from genevalcli.errors import Key, SettingError
 from genevalcli.model.curves import Basis
 from genevalcli.model.levels import Levels, class_levels
@@ -23,6 +23,8 @@ class FixedClass:
     name: str
     levels: Levels
     traits: list[int]
+    key: Key = ("model", "fixed")
+    prior: NormalPrior | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class Slopes:
     change: Floats2
     within: FixedClass | None
     traits: list[int]
+    key: Key = ("model", "covariates")
+    prior: NormalPrior | None = None
 
 
 def fixed_settings(config: Config, records: Records) -> tuple[list[FixedClass], list[Slopes]]:
@@ -46,13 +50,15 @@ def fixed_settings(config: Config, records: Records) -> tuple[list[FixedClass], 
     slopes: list[Slopes] = []
     for index, one in enumerate(config.model.fixed):
         key: Key = ("model", "fixed", index)
-        classes.append(fixed_class(one.term, records.traits.select(one.traits, key)))
+        traits = records.traits.select(one.traits, key)
+        classes.append(replace(fixed_class(one.term, traits), key=key, prior=one.prior))
         _refuse_repeat(classes, key)
     for index, covariate in enumerate(config.model.covariates):
         key = ("model", "covariates", index)
         traits = records.traits.select(covariate.traits, key)
         within = fixed_class(covariate.within, traits) if covariate.within else None
-        slopes.append(_slopes(config, records, covariate, key, within, traits))
+        own = _slopes(config, records, covariate, key, within, traits)
+        slopes.append(replace(own, key=key, prior=covariate.prior))
         _refuse_repeat([*classes, *slopes], key)
         # A curve within a class has a height of its own there, where a nested slope need not.
         if within and (covariate.legendre or covariate.spline):
@@ -64,12 +70,16 @@ def fixed_settings(config: Config, records: Records) -> tuple[list[FixedClass], 
                 )
             ]
             classes += [fixed_class(within.name, lacking)] if lacking else []
-
-    unclassed = [t for t in range(len(records.traits)) if not any(t in c.traits for c in classes)]
-    if unclassed:
-        one_level = Levels(np.zeros(len(records.table), np.uint32), pa.array([""]))
-        classes.append(FixedClass(MEAN, one_level, unclassed))
     return classes, slopes
+
+
+def with_mean(classes: list[FixedClass], records: Records) -> list[FixedClass]:
+    """A class carries the mean, so a trait without any gets one with a single level."""
+    unclassed = [t for t in range(len(records.traits)) if not any(t in c.traits for c in classes)]
+    if not unclassed:
+        return classes
+    one_level = Levels(np.zeros(len(records.table), np.uint32), pa.array([""]))
+    return [*classes, FixedClass(MEAN, one_level, unclassed)]
 
 
 def contains(term: str, other: str) -> bool:

@@ -57,6 +57,11 @@ class Covariance:
     def estimated(self) -> bool:
         return bool(self.free.any())
 
+    def inflation(self, df: np.ndarray | None = None) -> np.ndarray | float:
+        """The variance over the matrix. `df` is used if the degrees of freedom are estimated."""
+        known = (self.tails.df or df) if self.tails else None
+        return 1.0 if known is None else known / (known - 2)
+
     def in_user_units(self, matrices: np.ndarray) -> np.ndarray:
         return self.basis @ matrices @ self.basis.T
 
@@ -107,6 +112,7 @@ class RandomTerm(Term):
     covariance: Covariance
     outputs: Floats2  # what is reported of each level: these rows times its components
     mapping: Floats2 | None = None  # if the reported levels are not the equations': u = Mw
+    stands_for_fixed: bool = False  # it is a fixed effect with a normal prior
 
     def reported(self, effects: np.ndarray) -> np.ndarray:
         """From effects by level and component, with any leading axes, to what users read."""
@@ -158,7 +164,7 @@ class GroupBase:
 
 @dataclass(frozen=True)
 class Categories:
-    """A record is in category j if y lies between thresholds j - 1 and j.
+    """A record is in category j if y + offset lies between thresholds j - 1 and j.
 
     The residual variance is held at that of the link's distribution.
     """
@@ -168,6 +174,7 @@ class Categories:
     count: int
     thresholds: Floats  # starting values; the first stays at 0
     link: Literal["probit", "logit"]
+    offset: Floats  # by record; 0 unless the prior of a fixed effect has a mean
 
 
 @dataclass(frozen=True)
@@ -203,6 +210,7 @@ class Model:
     restricted_shift: float
     group_base: GroupBase | None = None
     outcomes: list[Outcome] = field(default_factory=list)  # in the order of their traits
+    merit: int | None = None  # the random term that animals are ranked on
 
     @property
     def gaussian(self) -> bool:

@@ -6,11 +6,11 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import block_diag, eigh, qr
 
-from genevalcli.compiled import Floats, Floats2, Longs
+from genevalcli.compiled import Flags, Floats, Floats2, Longs
 from genevalcli.linalg.rank import DEPENDENT
 from genevalcli.machine import require_memory
 from genevalcli.model.fixed import FixedEffects
-from genevalcli.model.form import GroupBase, Model
+from genevalcli.model.form import GroupBase, Model, RandomTerm
 
 
 class GroupsOfTrait(NamedTuple):
@@ -70,14 +70,7 @@ def group_base(
                 owners.append(
                     (start + component + term.width * np.arange(term.levels), share, levels)
                 )
-                columns.append(
-                    sum(
-                        share[term.slots[one.slot][design.rows]]
-                        * (1 if one.values is None else one.values[design.rows, None])
-                        for one in term.columns
-                        if one.component == component
-                    )
-                )
+                columns.append(group_columns(term, share, component, design.rows))
         if not columns:
             by_trait.append(GroupsOfTrait(0.0, 0.0, np.zeros((len(design.counts), 0))))
             continue
@@ -127,6 +120,16 @@ def group_base(
         @ sp.eye_array(size, format="csr")[groups]
     )
     return GroupBase(null, measure, max(min(one.weakest for one in by_trait), 1e-12)), by_trait
+
+
+def group_columns(term: RandomTerm, shares: Floats2, component: int, rows: Flags) -> Floats2:
+    """The groups as covariates on some records, from each level's `shares` of them."""
+    first, *others = (
+        shares[term.slots[one.slot][rows]] * (1 if one.values is None else one.values[rows, None])
+        for one in term.columns
+        if one.component == component
+    )
+    return sum(others, first)
 
 
 def _largest_minor(directions: Floats2) -> float:

@@ -6,33 +6,35 @@ from genevalcli.compiled import Floats, Floats2, Longs
 from genevalcli.errors import InputError, listing
 from genevalcli.model.form import Categories, Counts, Limits, Outcome
 from genevalcli.model.records import Records
+from genevalcli.model.separation import Bounds
 
 
-def discrete_outcomes(records: Records) -> tuple[list[Outcome], Floats2]:
-    """The categorical and count traits, and the response with a start for their latent values."""
+def discrete_outcomes(records: Records, offsets: Floats2) -> tuple[list[Outcome], Floats2]:
+    """The categorical and count traits, and the response with a start for their latent values.
+
+    `offsets` are the known parts of the latent values, which the response is without.
+    """
     outcomes: list[Outcome] = []
     latent = records.response.copy()
     for trait, settings in enumerate(records.traits.settings):
         values, seen = records.response[:, trait], records.observed[:, trait]
         if settings.categorical:
             codes = np.where(seen, values, -1).astype(np.int64)
-            thresholds, centres = _marginal_fit(_tally(records, trait, codes), settings.link)
-            outcomes.append(Categories(trait, codes, len(centres), thresholds, settings.link))
+            thresholds, centres = _marginal_fit(np.bincount(codes[seen]), settings.link)
+            offset = offsets[:, trait] * seen
+            outcomes.append(
+                Categories(trait, codes, len(centres), thresholds, settings.link, offset)
+            )
             latent[seen, trait] = centres[codes[seen]]
         elif settings.type == "count":
-            if not values[seen].any():
-                raise InputError(
-                    f"{records.table.name}: every count of '{records.traits.names[trait]}' is 0, "
-                    "so there is nothing to evaluate. Check the column."
-                )
             offset = _log_exposure(records, trait)
-            outcomes.append(Counts(trait, np.nan_to_num(values), offset))
+            outcomes.append(Counts(trait, np.nan_to_num(values), offset + offsets[:, trait] * seen))
             latent[:, trait] = np.log(values + 0.5) - offset
-    return outcomes, latent
+    return outcomes, latent - offsets
 
 
 def censored_outcomes(
-    records: Records, means: Floats, scales: Floats, weights: Floats2 | None
+    records: Records, origins: Floats2, scales: Floats, weights: Floats2 | None
 ) -> list[Outcome]:
     """A trait of which no record is censored is plainly Gaussian, and is left out."""
     outcomes: list[Outcome] = []
@@ -40,32 +42,29 @@ def censored_outcomes(
         seen = records.observed[:, trait]
         if np.array_equal(*limits[:, seen]):
             continue
-        if np.isinf(limits[:, seen]).all(axis=1).any():
-            raise InputError(
-                f"{records.table.name}: every record of '{records.traits.names[trait]}' is "
-                "censored on the same side, so its level is unknown. Check the columns."
-            )
         roots = 1.0 if weights is None else np.sqrt(weights[:, trait])
-        internal = (limits - means[trait]) / scales[trait] * roots
+        internal = (limits - origins[:, trait]) / scales[trait] * roots
         outcomes.append(Limits(trait, *np.where(seen, internal, [[-np.inf], [np.inf]])))
     return outcomes
 
 
-def _tally(records: Records, trait: int, codes: Longs) -> Longs:
-    name, categories = records.traits.names[trait], records.traits.categories[trait]
-    tally = np.bincount(codes + 1, minlength=len(categories) + 1)[1:]
-    if np.count_nonzero(tally) < 2:
-        raise InputError(
-            f"{records.table.name}: every record of '{name}' is '{categories[tally.argmax()]}', so "
-            "there is nothing to evaluate. Check the column."
-        )
-    if empty := [f"'{one}'" for one, count in zip(categories, tally, strict=True) if not count]:
-        raise InputError(
-            f"{records.table.name} leaves no record of '{name}' in the category {listing(empty)}, "
-            "so its threshold cannot be placed. Take it out of `categories`, or merge it with a "
-            "neighbour in `data.derive`."
-        )
-    return tally
+def refuse_uninformative(records: Records) -> None:
+    """Stop on a trait whose mean, or one of whose thresholds, the records leave open."""
+    for trait, name in enumerate(records.traits.names):
+        bounds = Bounds.of(records, trait)
+        if bounds and not (bounds.below.any() and bounds.above.any()):
+            value = bounds.highest if bounds.below.any() else bounds.lowest
+            raise InputError(
+                f"{records.table.name}: every record of '{name}' is {value}, so there is nothing "
+                "to evaluate. Check the column."
+            )
+        categories = enumerate(records.traits.categories.get(trait, ()))
+        if empty := [f"'{one}'" for at, one in categories if at not in records.response[:, trait]]:
+            raise InputError(
+                f"{records.table.name} leaves no record of '{name}' in the category "
+                f"{listing(empty)}, so its threshold cannot be placed. Take it out of "
+                "`categories`, or merge it with a neighbour in `data.derive`."
+            )
 
 
 def _marginal_fit(tally: Longs, link: str) -> tuple[Floats, Floats]:

@@ -4,7 +4,7 @@ Every definition takes matrices with any leading axes, so one serves point estim
 draws and the derivatives behind standard errors.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement, product
@@ -32,6 +32,7 @@ class Quantity:
     # It is at a bound if all these are: matrix, row and column.
     entries: list[tuple[int, int, int]] = field(default_factory=list)
     times: Times = None
+    error: float | None = None  # its standard error, if that does not follow from the variances'
 
     def is_a(self, *parameters: str) -> bool:
         """The user's own functions, which have no effect, may have any name."""
@@ -78,6 +79,7 @@ class Formulas:
     description: Description
     internal: list[np.ndarray]
     timeline: Timeline | None
+    dfs: Mapping[int, np.ndarray]  # by matrix, where they are estimated
 
     @cached_property
     def values(self) -> list[np.ndarray]:
@@ -85,7 +87,13 @@ class Formulas:
         return [one.in_user_units(matrix) for one, matrix in pairs]
 
     def components(self) -> Iterator[Quantity]:
+        # The fixed effects' own priors are no variance components, unless they are estimated.
+        priors = [
+            one.stands_for_fixed and not one.covariance.estimated for one in self.model.random
+        ]
         for index, one in enumerate(self.model.covariances):
+            if any(priors[index : index + 1]):
+                continue
             for i, j in combinations_with_replacement(np.flatnonzero(np.diag(one.informed)), 2):
                 names = one.effect, one.components[i], one.components[j]
                 yield Quantity(VARIANCE, *names, self.values[index][..., i, j], [(index, i, j)])
@@ -101,6 +109,7 @@ class Formulas:
         ]
         kinds = [
             "heritability",
+            "observed_heritability",
             "total_heritability",
             "repeatability",
             "variance_ratio",
@@ -112,6 +121,8 @@ class Formulas:
         for index, (one, matrix) in enumerate(
             zip(self.model.covariances, self.values, strict=True)
         ):
+            if any(term.stands_for_fixed for term in self.model.random[index : index + 1]):
+                continue
             for i, j in combinations(range(len(one.components)), 2):
                 if one.informed[i, j] or (not one.estimated and one.start[i, j]):
                     value = _correlation(matrix[..., i, j], matrix[..., i, i], matrix[..., j, j])
@@ -184,7 +195,7 @@ class Formulas:
             (index, part)
             for index, one in enumerate(effects)
             for part in one.parts
-            if part.trait == trait
+            if part.trait == trait and not self.model.random[index].stands_for_fixed
         ]
         for index, part in own:
             effect, variance = effects[index], self._between(index, part, part, times)
@@ -192,6 +203,11 @@ class Formulas:
             if effect.role == "animal" or (effect.role and not part.maternal):
                 genetic = (1 if part.maternal else effect.genetic_multiple) * variance
                 yield ratio("heritability", effect.name, part.name, genetic, [(index, part)])
+                if (share := self._observed_share(trait, total)) is not None:
+                    seen = share * genetic
+                    yield ratio(
+                        "observed_heritability", effect.name, part.name, seen, [(index, part)]
+                    )
             pair = [one for one in own if one[0] == index]
             if effect.role == "animal" and part.maternal and len(pair) == 2:
                 direct = pair[0][1]
@@ -223,6 +239,26 @@ class Formulas:
             )
         yield Quantity("phenotypic_variance", PHENOTYPIC + suffix, name, name, total, times=times)
 
+    def _observed_share(self, trait: int, total: np.ndarray) -> np.ndarray | float | None:
+        """Heritability on the observed scale over that on the latent one, at the records' mean.
+
+        Categories are scored 0, 1, 2 and so on. `total` is the latent variance.
+        """
+        records = self.description.records
+        settings = records.traits.settings[trait]
+        if not (settings.categorical or settings.type == "count"):
+            return None
+        values = records.response[records.observed[:, trait], trait]
+        if not settings.categorical:
+            return total / (np.expm1(total) + 1 / values.mean())
+        from scipy.special import ndtri
+
+        cuts = ndtri(np.cumsum(np.bincount(values.astype(np.int64)))[:-1] / len(values))
+        return np.exp(-(cuts**2) / 2).sum() ** 2 / (2 * np.pi) / values.var()
+
+    def _inflation(self, index: int) -> np.ndarray | float:
+        return self.model.covariances[index].inflation(self.dfs.get(index))
+
     def _residual_classes(self, trait: int, time: float | None = None) -> list[tuple[int, str]]:
         """The classes with records of a trait, and the ending that marks each in a name."""
         covariances = self.model.residual.covariances
@@ -249,7 +285,7 @@ class Formulas:
             np.diag(basis)[[this.components.start, that.components.start]] / effect.standard[0, 0]
         )
         own = self.internal[index][..., this.components, that.components]
-        return units.prod() * np.sum(own * moments, axis=(-2, -1))
+        return units.prod() * np.sum(own * moments, axis=(-2, -1)) * self._inflation(index)
 
     def _contribution(self, index: int, first: int, second: int, times: Times) -> np.ndarray:
         """What an effect adds to the covariance of two traits on one record."""
@@ -263,7 +299,8 @@ class Formulas:
 
     def _phenotypic(self, first: int, second: int, residual: int, times: Times) -> np.ndarray:
         effects = self.description.effects
-        return self.values[len(effects) + residual][..., first, second] + sum(
+        at = len(effects) + residual
+        return self.values[at][..., first, second] * self._inflation(at) + sum(
             self._contribution(index, first, second, times)
             for index, effect in enumerate(effects)
             if effect.settings.in_phenotypic_variance

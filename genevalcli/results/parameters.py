@@ -1,11 +1,12 @@
 """All that is reported of the variances: the usual parameters, and the user's own functions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
 
 import numpy as np
 import pyarrow as pa
 
+from genevalcli.engines.fit import Variances
 from genevalcli.errors import SettingError, suggestion
 from genevalcli.io.expressions import Expression
 from genevalcli.io.table import Table
@@ -27,17 +28,39 @@ class Definitions:
         self._timeline = Timeline.of(description)
         self.quantities([one.start for one in model.covariances], curves=False)  # Checks the names.
 
-    def quantities(self, matrices: list[np.ndarray], curves: bool = True) -> list[Quantity]:
-        """Every variance and covariance, then every genetic parameter, in the user's units."""
+    def quantities(
+        self, matrices: list[np.ndarray], curves: bool = True, rest: Variances | None = None
+    ) -> list[Quantity]:
+        """Every variance and covariance, then every genetic parameter, in the user's units.
+
+        `rest` has the thresholds and degrees of freedom that go with the matrices.
+        """
+        rest = rest or Variances(matrices)
         values = [
             matrix * (one.informed | ~one.free)
             for one, matrix in zip(self.model.covariances, matrices, strict=True)
         ]
-        at = Formulas(self.model, self.description, values, self._timeline)
+        at = Formulas(self.model, self.description, values, self._timeline, rest.dfs)
         with np.errstate(all="ignore"):
             found = [*at.components(), *at.ratios(None), *at.correlations()]
+            found += self._shapes(rest, matrices[0].shape[:-2])
             found += self._user_functions(found)
             return found + list(at.along_curves()) if curves and self._timeline else found
+
+    def _shapes(self, rest: Variances, shape: tuple[int, ...]) -> Iterator[Quantity]:
+        traits = self.description.records.traits
+        for trait, categories in traits.categories.items():
+            count, name = len(categories) - 1, traits.names[trait]
+            values = np.broadcast_to(rest.thresholds.get(trait, 0.0), (*shape, count))
+            errors = rest.threshold_errors.get(trait, np.full(count, np.nan))
+            for at in range(count if count > 1 else 0):
+                between = f"{categories[at]}|{categories[at + 1]}"
+                error = errors[at] if at else np.nan
+                yield Quantity("threshold", between, name, name, values[..., at], error=error)
+        for index, one in enumerate(self.model.covariances):
+            if one.tails:
+                df = np.broadcast_to(one.tails.df or rest.dfs.get(index, np.nan), shape)
+                yield Quantity("degrees_of_freedom", one.effect, None, None, df)
 
     def _user_functions(self, found: list[Quantity]) -> list[Quantity]:
         if not self._functions:

@@ -65,6 +65,7 @@ def _counts(counts: dict[str, Any]) -> list[str]:
     lines = [
         f"Records: {counts['records_used']:,} used of {counts['records_read']:,} ({by_trait})."
     ]
+    lines += outcome_lines(counts)
     for note in counts["notes"]:
         action = note["action"].replace("own level", "given a level of their own")
         scope = f" for {note['trait']}" if note["trait"] else ""
@@ -82,6 +83,13 @@ def _counts(counts: dict[str, Any]) -> list[str]:
         }
         lines += [f"  {counts[key]:,} {text}" for key, text in remarks.items() if counts[key]]
     return lines
+
+
+def outcome_lines(counts: dict[str, Any]) -> list[str]:
+    return [
+        f"  {trait}: " + ", ".join(f"{kind} {count:,}" for kind, count in kinds.items() if count)
+        for trait, kinds in counts.get("outcomes", {}).items()
+    ]
 
 
 def _number(value: float | None, digits: int = 5) -> str:

@@ -22,25 +22,29 @@ def with_gaps(values: np.ndarray) -> pa.Array:
     return pa.array(values + 0.0, mask=~np.isfinite(values))  # Adding zero turns -0 into 0.
 
 
-def monitored(definitions: Definitions, draws: list[np.ndarray]) -> tuple[list[str], Floats3]:
-    found = definitions.quantities(draws, curves=False)
+def monitored(definitions: Definitions, variances: Variances) -> tuple[list[str], Floats3]:
+    assert variances.draws
+    found = definitions.quantities(variances.draws, curves=False, rest=variances)
     return [one.name for one in found], np.array([one.value for one in found])
 
 
 def variance_tables(
     definitions: Definitions, variances: Variances, intervals: Mapping[str, tuple[float, float]]
 ) -> dict[str, pa.Table]:
-    found = definitions.quantities(variances.matrices)
+    found = definitions.quantities(variances.draws or variances.matrices, rest=variances)
     status = np.array([_status(definitions, variances, one) for one in found])
     on_curve = np.array([one.times is not None for one in found])
     tables = {}
     if variances.draws is not None:
-        draws = np.array([one.value for one in definitions.quantities(variances.draws)])
+        draws = np.array([one.value for one in found])
         numbers = summarise(draws)
         names = [one.name for one in found if not one.times]
         tables["samples"] = _samples(names, draws[~on_curve], np.asarray(variances.draw_iterations))
     else:
         errors = standard_errors(definitions, variances)
+        errors = np.where(
+            [one.error is None for one in found], errors, [one.error or 0 for one in found]
+        )
         numbers = {
             "estimate": np.array([one.value for one in found]),
             "se": np.where(status == "estimated", errors, np.nan),
