@@ -57,6 +57,7 @@ def test_factor_agrees_with_dense_algebra(nodes, degree, largest, threads, monke
     half = factor.forward(sides)
     assert_allclose(half.T @ half, sides.T @ inverse @ sides, atol=1e-9)
     assert_allclose(factor.backward(half), inverse @ sides, atol=1e-11)
+    assert_allclose(factor.whiten(factor.backward(sides[:, 1])), sides[:, 1], atol=1e-11)
     root = factor.backward(np.eye(len(matrix)))
     assert_allclose(root @ root.T, inverse, atol=1e-11)
     factor.invert()

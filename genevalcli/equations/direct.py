@@ -4,37 +4,19 @@ The pattern depends only on the model, so it is ordered once, on the graph of le
 for each set of variances.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import (
-    Floats,
-    Floats2,
-    Floats3,
-    Indices,
-    Ints,
-    Longs,
-    Longs2,
-    helper,
-    kernel,
-)
-from genevalcli.equations.design import Columns, Design
+from genevalcli.compiled import Floats, Floats2, Floats3, Longs2, kernel
+from genevalcli.equations.assembly import RecordSums
+from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.linalg.cholesky import Factor
 from genevalcli.linalg.panels import PIN
 from genevalcli.linalg.symbolic import Analysis, analyse
 from genevalcli.model.form import Model
-
-
-class RecordPlaces(NamedTuple):
-    """Where the blocks that each record touches lie in the factor."""
-
-    places: Longs2  # by record and pair of slots
-    position: Longs  # of each equation in the factor
-    stride: Ints  # between rows, in the panel that holds each equation
-    slot_starts: Longs  # a record's equations, slot after slot
 
 
 def analyse_equations(model: Model, design: Design) -> Analysis:
@@ -90,36 +72,36 @@ class DirectEquations:
         self._group_pairs = np.tril_indices(len(groups))
         self._group_places = analysis.locate(*(groups[side] for side in self._group_pairs))
         self.factor = Factor(analysis, threads)
-        first = design.columns.first.astype(np.int64)
-        places = [
-            analysis.locate(first[a], first[b]) for a in range(len(first)) for b in range(a + 1)
-        ]
-        self._strides = analysis.widths[analysis.supernodes.owner[analysis.position]]
-        widths = [design.terms[term].width for term in design.slot_term]
-        self._records = RecordPlaces(
-            np.column_stack(places),
-            analysis.position,
-            self._strides.astype(np.int32),
-            np.cumsum([0, *widths]),
-        )
+        self._sums = RecordSums(design, analysis, model.residual.pattern, self.factor.threads)
+        self._priors = {
+            index: _Prior(term.relationship.precision, design.starts[index], term.width, analysis)
+            for index, term in enumerate(model.random, len(model.fixed))
+        }
+        self._pinned_places = self.factor.diagonal_places[self._pinned]
+        self._pivot_places = np.sort(np.delete(self.factor.diagonal_places, self._pinned))
 
-        places, values = [np.zeros(0, np.int64)], [np.zeros(0)]
-        for index, term in enumerate(model.random, len(model.fixed)):
-            lower = sp.tril(term.relationship.precision)
-            rows, columns = (
-                design.starts[index] + term.width * at.astype(np.int64) for at in lower.coords
-            )
-            places += [analysis.locate(rows + part, columns + part) for part in range(term.width)]
-            values += [lower.data] * term.width
-        self._prior_places, self._prior_values = np.concatenate(places), np.concatenate(values)
+    def factorise(
+        self,
+        system: System,
+        record_weights: Floats | None = None,
+        precisions: Mapping[int, sp.csr_array] | None = None,
+    ) -> float:
+        """Assemble and factorise C, and return log|C| without the pinned equations.
 
-    def factorise(self, system: System) -> float:
-        """Assemble and factorise C, and return log|C| without the pinned equations."""
-        values = self.factor.values
-        values.fill(0.0)
-        values[self._prior_places] = self._prior_values
-        values[self.factor.diagonal_places[self._pinned]] = PIN
-        self._exchange(system, system.model.residual.pattern, assemble=True)
+        `record_weights` multiply each record's R⁻¹, here and in the `traces` that follow.
+        `precisions` replaces K⁻¹ of some terms, by their index, with no entry outside its pattern.
+        The system may have another design, with the same levels, or other residual patterns.
+        """
+        factor, values, pattern = self.factor, self.factor.values, system.model.residual.pattern
+        if self._sums.design is not system.design or self._sums.pattern is not pattern:
+            self._sums = RecordSums(system.design, factor.analysis, pattern, factor.threads)
+        if record_weights is not None or self._sums.weighted:
+            self._sums.sum_up(record_weights)
+        factor.clear()
+        for index, prior in self._priors.items():
+            prior.write(values, (precisions or {}).get(index))
+        values[self._pinned_places] = PIN
+        self._sums.assemble(system.loadings, system.precisions, values)
         constraints = 0
         if self._base:
             rows = np.array(
@@ -128,8 +110,8 @@ class DirectEquations:
             rows = rows.reshape(-1, len(self._groups))
             values[self._group_places] += self._base_weight * (rows.T @ rows)[self._group_pairs]
             constraints = len(rows)
-        self.factor.factorise()
-        pivots = np.delete(self.factor.diagonal, self._pinned)
+        factor.factorise()
+        pivots = values.take(self._pivot_places)
         return 2 * float(np.log(pivots).sum()) - constraints * np.log(self._base_weight)
 
     @property
@@ -146,15 +128,16 @@ class DirectEquations:
         """After inversion, with B a record's rows of WΛ and P its residual precision:
 
         the sum of B C⁻¹ B' for each pattern, and half the derivative of log|C| with respect to
-        the row of Λ that each column of the design uses.
+        the row of Λ that each column of a random term uses.
         """
-        return self._exchange(system, system.model.residual.pattern, assemble=False)
+        return self._sums.traces(system.loadings, system.precisions, self.factor.values)
 
     def leverages(self, system: System) -> Floats3:
         """After inversion, B C⁻¹ B' for each record."""
-        return self._exchange(
-            system, np.arange(self._design.shape[0], dtype=np.uint32), assemble=False
-        )[0]
+        factor, each = self.factor, np.arange(self._design.shape[0], dtype=np.uint32)
+        sums = RecordSums(system.design, factor.analysis, each, factor.threads)
+        precisions = system.precisions[system.model.residual.pattern]
+        return sums.traces(system.loadings, precisions, factor.values)[0]
 
     def error_covariances(self, term: int) -> Floats3:
         """After inversion, the diagonal block of C⁻¹ for each level of a term."""
@@ -163,7 +146,7 @@ class DirectEquations:
         rows, columns = np.indices((width, width))
         places = (
             self.factor.diagonal_places[first, None, None]
-            + self._strides[first, None, None] * np.maximum(rows, columns)
+            + self.factor.analysis.strides[first, None, None] * np.maximum(rows, columns)
             + np.minimum(rows, columns)
         )
         return self.factor.values[places]
@@ -179,102 +162,39 @@ class DirectEquations:
         excess = combinations @ self.excess[: combinations.shape[1]]
         return np.bincount(row, weights * covariances, len(lengths)) - np.sum(excess**2, axis=1)
 
-    def _exchange(self, system: System, bins: Indices, assemble: bool) -> tuple[Floats3, Floats2]:
-        design = self._design
-        columns = design.columns
-        loadings = np.zeros((len(columns.slot), max(term.width for term in design.terms)))
-        for row, slot, component in zip(loadings, columns.slot, columns.component, strict=True):
-            loading = system.loadings[design.slot_term[slot]][component]
-            row[: len(loading)] = loading
-        by_bin, by_column = (
-            np.zeros((bins.max() + 1, *system.precisions.shape[1:])),
-            np.zeros(loadings.shape),
+
+class _Prior:
+    """Where K⁻¹ ⊗ I of one term lies in the factor."""
+
+    def __init__(self, precision: sp.csr_array, start: int, width: int, analysis: Analysis) -> None:
+        self._precision, self._term = precision, (start, width, analysis)
+        rows = np.repeat(np.arange(precision.shape[0]), np.diff(precision.indptr))
+        self._lower = precision.indices <= rows
+        rows, columns = (
+            start + width * at[self._lower].astype(np.int64) for at in (rows, precision.indices)
         )
-        _exchange(
-            columns, self._records, loadings, system.precisions, system.model.residual.pattern,
-            self.factor.values, assemble, bins, by_bin, by_column,
-        )  # fmt: skip
-        return by_bin, by_column
+        places = analysis.locate(rows, columns)
+        if width > 1:
+            first = np.where(analysis.position[rows] < analysis.position[columns], rows, columns)
+            places = places + np.arange(width)[:, None] * (analysis.strides[first] + 1)
+        self._places, self._values = places.reshape(width, -1), precision.data[self._lower]
+        self._alike: _Prior | None = None
 
-
-@helper
-def _product(left: Floats2, right: Floats2, out: Floats2) -> None:
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            out[i, j] = 0.0
-        for k in range(left.shape[1]):
-            if left[i, k] != 0:
-                for j in range(out.shape[1]):
-                    out[i, j] += left[i, k] * right[k, j]
+    def write(self, values: Floats, replacement: sp.csr_array | None) -> None:
+        if replacement is None:
+            _scatter(values, self._places, self._values)
+            return
+        known = self._alike or self
+        if not (
+            np.array_equal(replacement.indptr, known._precision.indptr)
+            and np.array_equal(replacement.indices, known._precision.indices)
+        ):
+            known = self._alike = _Prior(replacement.copy(), *self._term)
+        _scatter(values, known._places, replacement.data[known._lower])
 
 
 @kernel
-def _exchange(
-    columns: Columns,
-    records: RecordPlaces,
-    loadings: Floats2,
-    precisions: Floats3,
-    pattern: Indices,
-    values: Floats,
-    assemble: bool,
-    bins: Indices,
-    by_bin: Floats3,
-    by_column: Floats2,
-) -> None:
-    """Add each record's B'PB to `values`, or read its part of C⁻¹ from there for the traces."""
-    starts = records.slot_starts
-    traits, size = precisions.shape[1], starts[-1]
-    design, weighed = np.zeros((traits, size)), np.zeros((traits, size))
-    spread, inverse = np.zeros((traits, size)), np.zeros((size, size))
-    for record in range(len(pattern)):
-        precision = precisions[pattern[record]]
-        for trait in range(traits):
-            for j in range(size):
-                design[trait, j] = 0.0
-        for column in range(len(columns.slot)):
-            slot, row = columns.slot[column], columns.value_row[column]
-            value = 1.0 if row < 0 else columns.values[row, record]
-            for j in range(starts[slot + 1] - starts[slot]):
-                design[columns.trait[column], starts[slot] + j] += value * loadings[column, j]
-        if assemble:
-            _product(precision, design, weighed)
-
-        pair = 0
-        for this in range(len(starts) - 1):
-            for that in range(this + 1):
-                a, b = this, that
-                one, other = columns.first[a, record], columns.first[b, record]
-                if records.position[one] < records.position[other]:
-                    a, b, other = b, a, one
-                same_level = columns.first[a, record] == other
-                for i in range(starts[a + 1] - starts[a]):
-                    for j in range(i + 1 if this == that else starts[b + 1] - starts[b]):
-                        line, cell = (j, i) if same_level and j > i else (i, j)
-                        place = records.places[record, pair] + line * records.stride[other] + cell
-                        left, right = starts[a] + i, starts[b] + j
-                        if assemble:
-                            total = 0.0
-                            for trait in range(traits):
-                                total += design[trait, left] * weighed[trait, right]
-                            # Two slots on one level meet on the diagonal from both sides.
-                            twice = same_level and i == j and this != that
-                            values[place] += 2 * total if twice else total
-                        else:
-                            inverse[left, right] = inverse[right, left] = values[place]
-                pair += 1
-        if assemble:
-            continue
-
-        _product(design, inverse, spread)
-        _product(precision, spread, weighed)
-        for i in range(traits):
-            for j in range(traits):
-                total = 0.0
-                for k in range(size):
-                    total += spread[i, k] * design[j, k]
-                by_bin[bins[record], i, j] += total
-        for column in range(len(columns.slot)):
-            slot, row = columns.slot[column], columns.value_row[column]
-            value = 1.0 if row < 0 else columns.values[row, record]
-            for j in range(starts[slot + 1] - starts[slot]):
-                by_column[column, j] += value * weighed[columns.trait[column], starts[slot] + j]
+def _scatter(values: Floats, places: Longs2, entries: Floats) -> None:
+    for entry in range(len(entries)):
+        for component in range(len(places)):
+            values[np.uint64(places[component, entry])] = entries[entry]

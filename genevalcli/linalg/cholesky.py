@@ -1,18 +1,17 @@
 """A sparse Cholesky factor: factorise, solve and invert, in place and on several threads."""
 
 from contextlib import AbstractContextManager, nullcontext
-from itertools import pairwise
 
 import numpy as np
 
-from genevalcli.compiled import Flags, Floats, Longs
+from genevalcli.compiled import Floats, Longs
 from genevalcli.linalg.factorisation import factorise_panels
-from genevalcli.linalg.panels import CHUNK_ROWS
-from genevalcli.linalg.schedule import schedule
+from genevalcli.linalg.panels import MOST_CHUNK_ROWS
+from genevalcli.linalg.schedule import schedule, spread, useful_threads
 from genevalcli.linalg.selected_inverse import invert_panels
-from genevalcli.linalg.substitution import substitute
+from genevalcli.linalg.substitution import multiply_transposed, substitute, substitute_vector
 from genevalcli.linalg.symbolic import Analysis
-from genevalcli.machine import blas_threads, granted_threads, in_parallel
+from genevalcli.machine import blas_threads
 
 # A factor with no supernode this wide gains nothing from threads.
 THREADED_WIDTH = 800
@@ -26,37 +25,38 @@ class Factor:
     """
 
     def __init__(self, analysis: Analysis, threads: int | None = None) -> None:
-        threads = threads or granted_threads.get()
+        self.threads = threads = useful_threads(analysis, threads)
         self.analysis = analysis
         self.values = np.zeros(analysis.stored)
+        self._parts = np.array_split(self.values, threads)
         equations = np.arange(len(analysis.position))
         self.diagonal_places = analysis.locate(equations, equations)
         self._tallest = int(analysis.heights.max())
         self._schedule = schedule(analysis, threads)
-        self._top = np.flatnonzero(self._schedule.shared)
         self._top_threads = threads if analysis.widths.max() > THREADED_WIDTH else 1
 
     @property
     def diagonal(self) -> Floats:
         return self.values[self.diagonal_places]
 
+    def clear(self) -> None:
+        spread(lambda part: part.fill(0.0), self._parts, self.threads)
+
     def factorise(self, smallest_pivot: float = 0.0) -> None:
         """Replace the matrix by L. With `smallest_pivot`, pin the equations that fall below it."""
-        shared, cuts = self._schedule.shared, self._schedule.row_cuts
-        private, everything = ~shared, (0, len(self.diagonal_places))
+        plan, size = self._schedule, len(self.diagonal_places)
 
-        def run(chosen: Longs, pivoting: bool, targets: Flags, rows: tuple[int, int]) -> None:
-            panels = (self.analysis.supernodes, self.values, np.empty(CHUNK_ROWS * self._tallest))
-            if not factorise_panels(*panels, chosen, pivoting, smallest_pivot, targets, *rows):
+        def run(chosen: Longs, pivoting: bool, private: bool, low: int, high: int) -> None:
+            panels = self.analysis.supernodes, self.values, self._chunk(), chosen, plan.private_rows
+            if not factorise_panels(*panels, pivoting, smallest_pivot, private, low, high):
                 raise np.linalg.LinAlgError("the equations are not positive definite")
 
-        # Subtrees update themselves first, and then the top, of which each thread has some rows.
-        if self._schedule.subtrees:
-            in_parallel(lambda own: run(own, True, private, everything), self._schedule.subtrees)
-            below = np.flatnonzero(private)
-            in_parallel(lambda rows: run(below, False, shared, rows), pairwise(cuts))
+        # Subtrees update themselves first, and then the top, of which each job has some rows.
+        spread(lambda own: run(own, True, True, 0, size), plan.subtrees, self.threads)
+        for jobs in (plan.short_updates, plan.tall_updates):
+            spread(lambda job: run(job[0], False, False, *job[1:]), jobs, self.threads)
         with self._top_blas():
-            run(self._top, True, shared, everything)
+            run(plan.top, True, False, 0, size)
 
     def forward(self, right_sides: np.ndarray) -> np.ndarray:
         """L⁻¹P times a vector, or each column of a matrix. Rows come in the factor's order."""
@@ -68,6 +68,13 @@ class Factor:
         """P'L'⁻¹ times them. Of standard normals, that is a draw with covariance C⁻¹."""
         return self._substitute(np.array(halves, float, order="C"), False)[self.analysis.position]
 
+    def whiten(self, vector: Floats) -> Floats:
+        """L'P times a vector, which undoes `backward`."""
+        permuted = np.empty(len(vector))
+        permuted[self.analysis.position] = vector
+        multiply_transposed(self.analysis.supernodes, self.values, permuted)
+        return permuted
+
     def solve(self, right_sides: np.ndarray) -> np.ndarray:
         return self.backward(self.forward(right_sides))
 
@@ -77,22 +84,26 @@ class Factor:
 
         def run(chosen: Longs) -> None:
             ratio = np.empty((analysis.widths * analysis.heights)[chosen].max(initial=0))
-            chunk = np.empty(CHUNK_ROWS * self._tallest)
-            invert_panels(analysis.supernodes, self.values, chunk, ratio, chosen)
+            invert_panels(analysis.supernodes, self.values, self._chunk(), ratio, chosen)
 
         with self._top_blas():
-            run(self._top)
-        in_parallel(run, self._schedule.subtrees)
+            run(self._schedule.top)
+        spread(run, self._schedule.subtrees, self.threads)
 
     def entries(self, rows: Longs, columns: Longs) -> Floats:
         return self.values[self.analysis.locate(rows, columns)]
 
     def _substitute(self, sides: np.ndarray, forward: bool) -> np.ndarray:
-        if sides.size:
+        if sides.size == len(sides):
+            substitute_vector(self.analysis.supernodes, self.values, sides.reshape(-1), forward)
+        elif sides.size:
             columns = sides.reshape(len(sides), -1)
             room = np.empty(self._tallest * columns.shape[1])
             substitute(self.analysis.supernodes, self.values, columns, room, forward)
         return sides
+
+    def _chunk(self) -> Floats:
+        return np.empty(min(MOST_CHUNK_ROWS, self._tallest) * self._tallest)
 
     def _top_blas(self) -> AbstractContextManager[object]:
         return blas_threads(self._top_threads) if self._top_threads > 1 else nullcontext()

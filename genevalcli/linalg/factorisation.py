@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from genevalcli.compiled import Flags, Floats, Ints, Longs, helper, kernel
+from genevalcli.compiled import Floats, Ints, Longs, helper, kernel
 from genevalcli.linalg.lapack import (
     LEFT,
     NON_UNIT,
@@ -14,50 +14,98 @@ from genevalcli.linalg.lapack import (
     dtrsm,
 )
 from genevalcli.linalg.panels import (
-    CHUNK_ROWS,
+    NARROW,
     PIN,
-    SCALAR_WORK,
-    is_narrow,
+    chunk_rows,
+    dot,
+    is_small,
+    narrow_dot,
+    narrow_row,
     panel_shape,
     updated_panel,
+    updated_row,
 )
+from genevalcli.linalg.small import short_loops
 from genevalcli.linalg.symbolic import Supernodes, search
 
 
 @helper
-def _dot(values: Floats, this: int, that: int, length: int) -> float:
-    total = 0.0
-    for step in range(length):
-        total += values[np.uint64(this + step)] * values[np.uint64(that + step)]
-    return total
+def _factorise_by_loops(values: Floats, width: int, rows: int, panel: int, smallest: float) -> bool:
+    short_loops()
+    for j in range(width):
+        line = panel + j * width
+        pivot = values[np.uint64(line + j)] - dot(values, line, values, line, j)
+        if not pivot > smallest:
+            if smallest == 0:
+                return False
+            pivot = PIN
+        values[np.uint64(line + j)] = np.sqrt(pivot)
+        scale = 1 / np.sqrt(pivot)
+        for i in range(j + 1, rows):
+            at = np.uint64(panel + i * width + j)
+            values[at] = (values[at] - dot(values, panel + i * width, values, line, j)) * scale
+    return True
 
 
 @helper
-def _factorise_panel(
+def _factorise_wide(
     values: Floats, width: int, height: int, panel: int, smallest: float, failed: Ints
 ) -> bool:
-    scalar = is_narrow(width, height)
-    if scalar or smallest > 0:
-        for j in range(width):
-            line = panel + j * width
-            pivot = values[line + j] - _dot(values, line, line, j)
-            if not pivot > smallest:
-                if smallest == 0:
-                    return False
-                pivot = PIN
-            values[line + j] = np.sqrt(pivot)
-            scale = 1 / values[line + j]
-            for i in range(j + 1, width + height if scalar else width):
-                row = panel + i * width
-                values[row + j] = (values[row + j] - _dot(values, row, line, j)) * scale
-    else:
+    small = is_small(width, height)
+    if not (small or smallest > 0):
         dpotrf(UPPER, width, values[panel:], width, failed)
-    if height and not scalar:
+    elif not _factorise_by_loops(values, width, width + height * small, panel, smallest):
+        return False
+    if height and not small:
         dtrsm(
             LEFT, UPPER, TRANSPOSED, NON_UNIT, width, height,
             1.0, values[panel:], width, values[panel + width * width :], width,
         )  # fmt: skip
     return failed[0] == 0
+
+
+@helper
+def _update(
+    supernodes: Supernodes,
+    values: Floats,
+    chunk: Floats,
+    supernode: int,
+    narrow: int,
+    columns: tuple[int, int],
+    rows: tuple[int, int],
+) -> None:
+    """Subtract a part of L_R L_R' from later panels. `narrow` is the width, or 0 for BLAS."""
+    short_loops()
+    width, height, panel = panel_shape(supernodes, supernode)
+    links, link, below = supernodes.links, supernodes.link_starts[supernode], panel + width * width
+    first = 0
+    while first < min(columns[1], rows[1]):
+        stop, stride, target = updated_panel(supernodes, supernode, first)
+        link -= first
+        left, right = max(first, columns[0]), min(stop, columns[1])
+        top = max(left, rows[0]) if left < right else height
+        while top < rows[1]:
+            bottom = rows[1] if narrow else min(top + chunk_rows(width), rows[1])
+            count = min(bottom, right) - left
+            if not narrow:
+                dgemm(
+                    TRANSPOSED, PLAIN, count, bottom - top, width,
+                    1.0, values[below + left * width :], width,
+                    values[below + top * width :], width, 0.0, chunk, count,
+                )  # fmt: skip
+            for i in range(top, bottom):
+                line, at = updated_row(links, link, i, stride, target)
+                own = (i - top) * count - left
+                x, y, z = narrow_row(values, below + i * narrow, narrow)
+                for j in range(left, min(i + 1, right)):
+                    if narrow:
+                        update = narrow_dot(values, below + j * narrow, narrow, x, y, z)
+                    else:
+                        update = chunk[np.uint64(own + j)]
+                    values[np.uint64(line + links[np.uint64(at + j)])] -= update
+            top = bottom
+        link += height
+        first = stop
 
 
 @kernel
@@ -66,48 +114,45 @@ def factorise_panels(
     values: Floats,
     chunk: Floats,
     chosen: Longs,
+    private_rows: Ints,
     pivoting: bool,
     smallest: float,
-    targets: Flags,
+    private: bool,
     low: int,
     high: int,
 ) -> bool:
-    """Factorise the chosen panels if `pivoting`, and update rows low to high of the `targets`."""
-    links, rows = supernodes.links, supernodes.rows
+    """Factorise the chosen panels if `pivoting`, and update rows low to high of later ones.
+
+    Those are the panels of each one's first `private_rows` if `private`, or else of the rest.
+    """
     failed = np.zeros(1, np.int32)
     for supernode in chosen:
         width, height, panel = panel_shape(supernodes, supernode)
-        below, base = panel + width * width, supernodes.row_starts[supernode]
-        if pivoting and not _factorise_panel(values, width, height, panel, smallest, failed):
-            return False
+        if pivoting:
+            if width == 1:
+                sound = _factorise_by_loops(values, np.int64(1), 1 + height, panel, smallest)
+            elif width == 2:
+                sound = _factorise_by_loops(values, np.int64(2), 2 + height, panel, smallest)
+            elif width == NARROW:
+                sound = _factorise_by_loops(
+                    values, np.int64(NARROW), NARROW + height, panel, smallest
+                )
+            else:
+                sound = _factorise_wide(values, width, height, panel, smallest, failed)
+            if not sound:
+                return False
 
-        begin = search(rows, base, base + height, low) - base if low else 0
-        end = search(rows, base, base + height, high) - base
-        first, link = 0, supernodes.link_starts[supernode]
-        while first < end:
-            stop, stride, target = updated_panel(supernodes, supernode, first)
-            link -= first
-            last = end if targets[supernodes.owner[rows[base + first]]] else 0
-            blas = width > 1 and width * (stop - first) * (height - first) > SCALAR_WORK
-            for top in range(max(first, begin), last, CHUNK_ROWS):
-                bottom = min(top + CHUNK_ROWS, last)
-                columns = min(bottom, stop) - first
-                if blas:
-                    dgemm(
-                        TRANSPOSED, PLAIN, columns, bottom - top, width,
-                        1.0, values[below + first * width :], width,
-                        values[below + top * width :], width, 0.0, chunk, columns,
-                    )  # fmt: skip
-                for i in range(top, bottom):
-                    line = target + links[link + i] * stride
-                    for j in range(first, min(i + 1, stop)):
-                        if blas:
-                            update = chunk[np.uint64((i - top) * columns + j - first)]
-                        elif width == 1:
-                            update = values[np.uint64(below + i)] * values[np.uint64(below + j)]
-                        else:
-                            update = _dot(values, below + i * width, below + j * width, width)
-                        values[np.uint64(line + links[np.uint64(link + j)])] -= update
-            link += height
-            first = stop
+        base, split = supernodes.row_starts[supernode], np.int64(private_rows[supernode])
+        columns, rows = (0, split) if private else (split, height), (0, height)
+        if not pivoting:
+            begin = search(supernodes.rows, base + split, base + height, low)
+            rows = begin - base, search(supernodes.rows, begin, base + height, high) - base
+        if width == 1:
+            _update(supernodes, values, chunk, supernode, np.int64(1), columns, rows)
+        elif width == 2:
+            _update(supernodes, values, chunk, supernode, np.int64(2), columns, rows)
+        elif width == NARROW:
+            _update(supernodes, values, chunk, supernode, np.int64(NARROW), columns, rows)
+        else:
+            _update(supernodes, values, chunk, supernode, np.int64(0), columns, rows)
     return True

@@ -22,6 +22,16 @@ def stack_space(typing_context: Any, size: Any) -> Any:
     return types.CPointer(types.float64)(size), generate
 
 
+@intrinsic
+def short_loops(typing_context: Any) -> Any:
+    """Keep the compiler from vectorising the calling function, whose loops are short."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.void(), generate
+
+
 @helper
 def cholesky_in_place(matrix: Floats2, size: int) -> None:
     """Replace the lower triangle by its factor, with each diagonal entry's reciprocal."""

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import Flags, Floats, Ints, Longs, helper, kernel
+from genevalcli.compiled import Flags, Floats, Indices, Ints, Longs, helper, kernel
 from genevalcli.linalg.ordering import fill_reducing_order
+from genevalcli.linalg.small import short_loops
 
 # The cost of factorising on one core, in seconds. It guides merging and predicts run time.
 PER_FLOP = 1 / 30e9
@@ -22,6 +23,8 @@ PER_SUPERNODE = 2e-8
 # Wider panels waste memory on their unused triangle, and OpenBLAS's threaded Cholesky overruns its
 # buffer, and crashes, from an order of about 20,000.
 MAX_WIDTH = 4096
+# A supernode with at most this many rows lists the place of every entry that it updates.
+LISTED_HEIGHT = 48
 
 
 class Supernodes(NamedTuple):
@@ -31,7 +34,10 @@ class Supernodes(NamedTuple):
     row_starts: Longs
     rows: Ints  # sorted rows below each diagonal block
     link_starts: Longs
-    links: Ints  # per supernode and each one that it updates: where its rows fall in that panel
+    # For a short supernode, the places of the lower triangle that it updates, row by row. For a
+    # tall one and each panel that it updates, where its rows fall in that panel.
+    links: Indices
+    listed_height: int  # of the tallest short one
 
 
 @dataclass(frozen=True)
@@ -63,24 +69,30 @@ class Analysis:
     def position(self) -> Longs:
         """The column of the factor that holds each equation."""
         first = np.empty(len(self.sizes), np.int64)
-        first[self.order] = _offsets(self.sizes[self.order])[:-1]
-        shift = np.repeat(first - _offsets(self.sizes)[:-1], self.sizes)
+        first[self.order] = offsets(self.sizes[self.order])[:-1]
+        shift = np.repeat(first - offsets(self.sizes)[:-1], self.sizes)
         return shift + np.arange(len(shift))
 
     @cached_property
+    def strides(self) -> Ints:
+        """Between rows, in the panel that holds each equation's column."""
+        return np.repeat(self.widths.astype(np.int32), self.widths)[self.position]
+
+    @cached_property
     def supernodes(self) -> Supernodes:
-        starts, row_starts = _offsets(self.widths), _offsets(self.heights)
+        starts, row_starts = offsets(self.widths), offsets(self.heights)
         owner = np.repeat(np.arange(len(self.widths), dtype=np.int32), self.widths)
         rows = _rows(
             *_adjacency(self.graph, self.order),
-            _offsets(self.sizes[self.order]),
+            offsets(self.sizes[self.order]),
             self.node_owner,
             self.parents,
             row_starts,
         )
-        value_starts = _offsets(self.widths * (self.widths + self.heights))
-        links = _links(starts, owner, row_starts, rows)
-        return Supernodes(starts, owner, value_starts, row_starts, rows, *links)
+        value_starts = offsets(self.widths * (self.widths + self.heights))
+        listed = LISTED_HEIGHT if self.stored < 2**32 else 0
+        links = _links(starts, owner, value_starts, row_starts, rows, listed)
+        return Supernodes(starts, owner, value_starts, row_starts, rows, *links, listed)
 
     def locate(self, rows: Longs, columns: Longs) -> Longs:
         """Where the entries between these pairs of equations are stored."""
@@ -114,7 +126,7 @@ def analyse(
     )
 
 
-def _offsets(lengths: Longs) -> Longs:
+def offsets(lengths: Longs) -> Longs:
     return np.concatenate([[0], np.cumsum(lengths)])
 
 
@@ -238,40 +250,51 @@ def search(rows: Ints, low: int, high: int, row: int) -> int:
 
 
 @kernel
-def _links(starts: Longs, owner: Ints, row_starts: Longs, rows: Ints) -> tuple[Longs, Ints]:
+def _links(
+    starts: Longs, owner: Ints, value_starts: Longs, row_starts: Longs, rows: Ints, listed: int
+) -> tuple[Longs, Indices]:
+    short_loops()
     count = len(starts) - 1
     link_starts = np.zeros(count + 1, np.int64)
     for supernode in range(count):
+        base, end = row_starts[supernode], row_starts[supernode + 1]
         link_starts[supernode + 1] = link_starts[supernode]
-        for at in range(row_starts[supernode], row_starts[supernode + 1]):
-            if at == row_starts[supernode] or owner[rows[at]] != owner[rows[at - 1]]:
-                link_starts[supernode + 1] += row_starts[supernode + 1] - at
+        for at in range(base, end):
+            if end - base <= listed or at == base or owner[rows[at]] != owner[rows[at - 1]]:
+                link_starts[supernode + 1] += end - at
 
-    links = np.empty(link_starts[count], np.int32)
-    link = 0
+    links = np.empty(link_starts[count], np.uint32)
     for supernode in range(count):
-        for at in range(row_starts[supernode], row_starts[supernode + 1]):
-            target = owner[rows[at]]
-            if at > row_starts[supernode] and target == owner[rows[at - 1]]:
-                continue
-            width = starts[target + 1] - starts[target]
-            found = row_starts[target]
-            for other in range(at, row_starts[supernode + 1]):
-                row = rows[other]
-                if row < starts[target + 1]:
-                    links[link] = row - starts[target]
+        base, end, link = row_starts[supernode], row_starts[supernode + 1], link_starts[supernode]
+        first = base
+        while first < end:
+            target = owner[rows[first]]
+            start, width = starts[target], starts[target + 1] - starts[target]
+            stop, found = first, row_starts[target]
+            for at in range(first, end):
+                line = rows[at] - start
+                if line < width:
+                    stop += 1
                 else:
-                    if rows[found] != row:
-                        found = search(rows, found, row_starts[target + 1], row)
-                    links[link] = width + found - row_starts[target]
+                    if rows[found] != rows[at]:
+                        found = search(rows, found, row_starts[target + 1], rows[at])
+                    line = width + found - row_starts[target]
                     found += 1
-                link += 1
+                if end - base > listed:
+                    links[link] = line
+                    link += 1
+                    continue
+                own = link + (at - base) * (at - base + 1) // 2 - base
+                place = value_starts[target] + line * width - start
+                for other in range(first, stop):
+                    links[np.uint64(own + other)] = place + rows[np.uint64(other)]
+            first = stop
     return link_starts, links
 
 
 @kernel
 def _locate(supernodes: Supernodes, these: Longs, those: Longs) -> Longs:
-    starts, owner, value_starts, row_starts, rows, _, _ = supernodes
+    starts, owner, value_starts, row_starts, rows, _, _, _ = supernodes
     places = np.empty(len(these), np.int64)
     for entry in range(len(these)):
         row, column = max(these[entry], those[entry]), min(these[entry], those[entry])
