@@ -42,6 +42,7 @@ from genevalcli.results.collection import Results
 from genevalcli.results.effect_tables import effect_tables
 from genevalcli.results.parameters import Definitions
 from genevalcli.results.record import run_record
+from genevalcli.results.trait_tables import trait_table_names, trait_tables
 from genevalcli.results.variance_tables import monitored, variance_tables
 
 log = logging.getLogger(__name__)
@@ -143,6 +144,7 @@ def _evaluate(
         further = prepared.inference.run(definitions, fit, optimum)
         del optimum
         tables = effect_tables(model, description, fit)
+        tables |= trait_tables(model, description, fit, tables)
         tables |= variance_tables(definitions, fit.variances, further.intervals) | further.tables
     record = run_record(prepared.config, model, description, fit, tables["variance_components"])
     record["warnings"] += further.warnings
@@ -206,6 +208,7 @@ def _table_names(config: Config) -> list[str]:
         "contrasts": inference.contrasts,
         "residuals": inference.residuals,
     }
+    names += trait_table_names(config)
     return [*names, "record_notes", *(name for name, wanted in optional.items() if wanted)]
 
 

@@ -48,12 +48,6 @@ def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str,
     }
 
 
-def _errors(estimates: Estimates) -> np.ndarray:
-    if estimates.error_variances is None:
-        return np.full(estimates.values.shape, np.nan)
-    return np.sqrt(np.maximum(estimates.error_variances, 0))
-
-
 def _breeding_values(model: Model, description: Description, fit: Fit) -> pa.Table:
     genetic = [index for index, one in enumerate(description.effects) if one.genetic]
     columns = _animals(description, [description.effects[index] for index in genetic])
@@ -67,8 +61,9 @@ def _breeding_values(model: Model, description: Description, fit: Fit) -> pa.Tab
         if levels.labels is not columns["animal"]:
             row = pc.index_in(columns["animal"], levels.labels)
         variances = np.diag(term.outputs @ fit.variances.matrices[index] @ term.outputs.T)
+        variances = variances * np.mean(term.covariance.inflation(fit.variances.dfs.get(index)))
         prior = np.outer(term.relationship.variances[levels.shown], variances)
-        errors = _errors(estimates)[levels.shown]
+        errors = estimates.errors[levels.shown]
         numbers = {
             "ebv": estimates.values[levels.shown],
             "se": errors,
@@ -118,7 +113,7 @@ def _reliabilities(errors: Floats2, prior: Floats2) -> Floats2:
 
 def _fixed_effects(model: Model, description: Description, estimates: Estimates) -> pa.Table:
     set_to_zero = np.diff(model.fixed_report.matrix.indptr) == 0
-    errors = np.where(set_to_zero, np.nan, _errors(estimates))
+    errors = np.where(set_to_zero, np.nan, estimates.errors)
     numbers = [with_gaps(estimates.values), with_gaps(errors)]
     return pa.table([*description.fixed.labels.columns, *numbers], schema=EFFECTS)
 
@@ -126,7 +121,7 @@ def _fixed_effects(model: Model, description: Description, estimates: Estimates)
 def _effect_rows(
     name: str, effect: RandomEffectOf, estimates: Estimates, labels: pa.Array, levels: Longs
 ) -> list[pa.Table]:
-    numbers = estimates.values[levels].T, _errors(estimates)[levels].T
+    numbers = estimates.values[levels].T, estimates.errors[levels].T
     return [
         pa.table(
             [

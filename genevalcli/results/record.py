@@ -13,6 +13,7 @@ from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.results.formulas import heritability_formulas
 from genevalcli.results.signature import fit_signature
+from genevalcli.results.trait_tables import outcome_counts, trait_record
 from genevalcli.version import VERSION
 
 FORMAT_VERSION = 1
@@ -29,6 +30,7 @@ def run_record(
         "iterations": fit.iterations,
         "log_likelihood": fit.log_likelihood,
         **fit.details,
+        **trait_record(model, description, fit),
         "warnings": description.warnings + fit.warnings + _boundary_warnings(components),
         "counts": run_counts(model, description),
         "heritability_formula": heritability_formulas(description),
@@ -54,6 +56,7 @@ def run_counts(model: Model, description: Description) -> dict[str, Any]:
         "records_used": used,
         "records_dropped": description.records.rows_read - used,
         "observations": dict(zip(description.traits, by_trait, strict=True)),
+        "outcomes": outcome_counts(description),
         "notes": [
             {
                 "action": one.action,
