@@ -1,0 +1,1 @@
+"""Prediction error variances without inverting the equations."""
