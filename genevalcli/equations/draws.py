@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2, Ints, kernel
 from genevalcli.equations.design import multiply_blocks
@@ -57,13 +58,11 @@ def related_draws(relationship: Relationship) -> Draw:
 
     levels = len(relationship.variances)
     if isinstance(relationship, RootedRelationship):
-        root = relationship.root
-        starts, columns = (one.astype(np.int32, copy=False) for one in (root.indptr, root.indices))
 
         def flow(generator: np.random.Generator, width: int) -> Floats2:
             effects = generator.standard_normal((levels, width))
             effects[: relationship.groups] = 0
-            _flow(starts, columns, root.data, effects)
+            flow_down(relationship.root, effects)
             return effects
 
         return flow
@@ -73,6 +72,12 @@ def related_draws(relationship: Relationship) -> Draw:
     factor.values[factor.analysis.locate(*entries.coords)] = entries.data
     factor.factorise()
     return lambda generator, width: factor.backward(generator.standard_normal((levels, width)))
+
+
+def flow_down(root: sp.csr_array, effects: Floats2) -> None:
+    """Turn a relationship's independent parts into its levels' effects, in place."""
+    starts, columns = (one.astype(np.int32, copy=False) for one in (root.indptr, root.indices))
+    _flow(starts, columns, root.data, effects)
 
 
 @kernel
