@@ -43,8 +43,19 @@ def using_threads(threads: int) -> Iterator[None]:
 
 def in_parallel(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
     """Like `map`, on the granted threads. The function should release the GIL."""
-    with ThreadPoolExecutor(granted_threads.get()) as pool:
-        return list(pool.map(function, *arguments))
+    with thread_team() as spread:
+        return list(spread(function, *arguments))
+
+
+@contextmanager
+def thread_team(most: int | None = None) -> Iterator[Callable[..., Iterable[Any]]]:
+    """Yield a `map` on the granted threads, which stay up between calls."""
+    threads = min(granted_threads.get(), most or sys.maxsize)
+    if threads == 1:
+        yield map
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield pool.map
 
 
 def in_background(job: Callable[[], _T]) -> Callable[[], _T]:

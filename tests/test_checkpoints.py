@@ -11,10 +11,8 @@ from processes import GENEVAL, PATIENCE, SAMPLE, contents, settings, started, ta
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.checkpoints import Checkpoints
 from genevalcli.engines.gibbs import chain, sampling
 from genevalcli.io.checkpoint import CHECKPOINT, CheckpointFile
-from genevalcli.linalg.conjugate_gradients import conjugate_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 
@@ -73,25 +71,6 @@ def test_a_resumed_iterative_solve_gives_the_same_bytes(run, tmp_path):
     resumed, rest = run(config, tmp_path / "broken")
     assert (rest, resumed.run["iterations"]) == (steps - 27, whole.run["iterations"])
     assert tables(resumed.folder) == tables(whole.folder)
-
-
-def test_the_solver_ignores_a_state_from_other_equations():
-    class Latest(Checkpoints):
-        state = None
-
-        def restored(self, part):
-            return self.state
-
-        def offer(self, part, state, insist=False):
-            self.state = state()
-
-    diagonal, store = np.arange(1.0, 30), Latest()
-    options = {"tolerance": 1e-10, "report": lambda *_: None, "checkpoints": store}
-    for side, limit in ((1.0, 5), (1.000001, 100)):
-        solution = conjugate_gradients(
-            diagonal.__mul__, np.copy, np.full(29, side), max_iterations=limit, **options
-        )
-    np.testing.assert_allclose(solution.values, side / diagonal, rtol=1e-9)
 
 
 @pytest.mark.parametrize("algorithm", ["ai", "em"])

@@ -65,7 +65,6 @@ def blup(
         system = System(model, Design(model), system.matrices)
     with progress("Solver iteration") as report:
         result = IterativeSolver(system).solve(
-            system.right_side(model.response),
             max_iterations=options.max_iterations,
             report=lambda done, error: report(done, f"error {error:.1e}"),
             checkpoints=checkpoints,

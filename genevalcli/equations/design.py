@@ -1,5 +1,6 @@
 """The design matrix W, applied straight from the data."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,9 @@ class Design:
 
         self._counted: tuple[Indices | None, Longs] = None, np.zeros(0, np.int64)
 
+    @cached_property
+    def columns(self) -> Columns:
+        terms = self.terms
         first = [
             np.uint32(start) + slot * np.uint32(term.width)
             for start, term in zip(self.starts, terms, strict=False)
@@ -52,7 +56,7 @@ class Design:
                 rows.append((*place, value_rows[id(column.values)]))
         slot, component, trait, value_row = np.array(rows, np.int64).T.copy()
         stacked = np.array(values).reshape(-1, self.shape[0])
-        self.columns = Columns(np.array(first), slot, component, trait, value_row, stacked)
+        return Columns(np.array(first), slot, component, trait, value_row, stacked)
 
     def pattern_counts(self, residual: Residual) -> Longs:
         """The records with each pattern. They are kept, since samplers ask at every step."""

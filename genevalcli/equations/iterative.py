@@ -1,18 +1,21 @@
 """The equations solved by conjugate gradients, iterating on the data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
-from itertools import product
 
 import numpy as np
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
-from genevalcli.compiled import Floats, Floats2, Floats3
-from genevalcli.equations.design import multiply_blocks
+from genevalcli.compiled import Floats, Floats2
+from genevalcli.equations.iteration import Equations, Iteration
 from genevalcli.equations.parts import Part
+from genevalcli.equations.places import find_places
+from genevalcli.equations.preconditioner import Preconditioner, coarse_equations
+from genevalcli.equations.strips import Layout, strip_count
 from genevalcli.equations.system import System
 from genevalcli.linalg.conjugate_gradients import Solution, conjugate_gradients
-from genevalcli.model.form import Column, RandomTerm, Term
+from genevalcli.machine import thread_team
+from genevalcli.model.form import Model, RandomTerm
 
 # The largest error allowed in any breeding value, in genetic SDs.
 ERROR_BOUND = 1e-4
@@ -28,18 +31,40 @@ class IterativeSolver:
     """
 
     def __init__(self, system: System, part: Part | None = None) -> None:
-        widest = max(map(_largest_variance, system.model.random), default=1.0)
+        model = system.model
+        part = part or Part(model)
+        strips = strip_count(model)
+        places = part.places or find_places(model, strips)
+        self._ranks = part.ranks
+        widest = max(map(_largest_variance, model.random), default=1.0)
+        widest = part.ranks.broadcast(max(part.ranks.gather(widest), default=widest))
         # An effect's error is at most its standard error times the error's energy norm, and the
         # standard error is at most the effect's prior SD.
         self.tolerance = ERROR_BOUND / np.sqrt(widest)
+        self._layout = Layout(model, places, strips, part.common or [0] * len(model.terms))
+        self._aggregated = coarse_equations(model, self._layout, places)
+        del places
+        self._data, self._roots = self._layout.data(model), self._layout.roots(model)
+        self.system = system
         self.update(system)
 
     def update(self, system: System) -> None:
-        """Take new variances, weights, column values or patterns. The slots must be the same."""
-        self.system = system
-        self._inverses = [
-            np.linalg.inv(block) if block.shape[1] > 1 else 1 / block for block in _blocks(system)
-        ]
+        """Take new variances, column values, patterns, or values of a root, in new arrays.
+
+        The slots must be the same, and so must the places of a root's entries.
+        """
+        old, new, layout = self.system.model, system.model, self._layout
+        if _differ(_record_arrays(old), _record_arrays(new)):
+            self._data = layout.data(new, self._data)
+        if _differ(*([term.relationship for term in one.random] for one in (old, new))):
+            self._roots = layout.roots(new)
+        loadings = np.zeros((len(layout.widths), layout.widths.max(), layout.widths.max()))
+        for padded, loading in zip(loadings, system.loadings, strict=True):
+            padded[: len(loading), : len(loading)] = loading
+        given = (system, layout, self._data, self._roots, loadings)
+        preconditioner = Preconditioner(*given, self._aggregated, self._ranks)
+        self.system, self._equations = system, Equations(*given, preconditioner, self._ranks)
+        self._eigenvalue: float | None = None
 
     def twin(self) -> "IterativeSolver":
         """A solver that another thread may update and use, sharing what never changes."""
@@ -47,7 +72,7 @@ class IterativeSolver:
 
     def solve(
         self,
-        right_side: Floats,
+        right_side: Floats | None = None,
         start: Floats | None = None,
         *,
         tolerance: float | None = None,
@@ -59,29 +84,22 @@ class IterativeSolver:
 
         No combination of effects is then out by more than `tolerance` times its standard error.
         By default no random effect is out by more than ERROR_BOUND SDs.
+        Without a `right_side`, it is that of the model's response.
         """
-        system, design = self.system, self.system.design
-        levels = np.arange(max(term.levels for term in design.terms), dtype=np.uint32)
-        result = np.empty(design.size)
-
-        def precondition(vector: Floats) -> Floats:
-            for term, inverse in enumerate(self._inverses):
-                multiply_blocks(
-                    inverse, levels, design.block(vector, term), design.block(result, term)
-                )
-            return result
-
-        solution = conjugate_gradients(
-            system.multiply,
-            precondition,
-            right_side if start is None else right_side - system.multiply(start),
-            tolerance=tolerance or self.tolerance,
-            max_iterations=max_iterations,
-            report=report,
-            checkpoints=checkpoints,
-        )
-        if start is not None:
-            solution.values[:] += start
+        with thread_team(len(self._layout.strips)) as spread:
+            iteration = Iteration(self._equations, spread)
+            iteration.aim_at(right_side)
+            solution = conjugate_gradients(
+                iteration,
+                start,
+                tolerance=tolerance or self.tolerance,
+                max_iterations=max_iterations,
+                report=report,
+                checkpoints=checkpoints,
+                known_eigenvalue=self._eigenvalue,
+            )
+        if solution.converged and solution.iterations:
+            self._eigenvalue = solution.eigenvalue
         return solution
 
     def solve_several(
@@ -110,36 +128,9 @@ def _largest_variance(term: RandomTerm) -> float:
     return max(float(variances.max()), 1.0)
 
 
-def _meeting_columns(term: Term) -> Iterator[tuple[Column, Column]]:
-    """The pairs of columns that can name one level on one record."""
-    by_slot: list[list[Column]] = [[] for _ in term.slots]
-    for column in term.columns:
-        by_slot[column.slot].append(column)
-    apart = isinstance(term, RandomTerm) and term.mapping is not None
-    for columns in by_slot if apart else [term.columns]:
-        yield from product(columns, repeat=2)
+def _record_arrays(model: Model) -> list[object]:
+    return [model.residual.pattern, *(one.values for term in model.terms for one in term.columns)]
 
 
-def _blocks(system: System) -> list[Floats3]:
-    """The diagonal blocks of C, one for each level."""
-    model = system.model
-    blocks = []
-    for term, loading in zip(model.terms, system.loadings, strict=True):
-        block = np.zeros((term.levels, term.width, term.width))
-        for this, that in _meeting_columns(term):
-            weights = system.precisions[:, this.trait, that.trait][model.residual.pattern]
-            for values in (this.values, that.values):
-                weights = weights if values is None else weights * values
-            if this.slot != that.slot:
-                weights = weights * (term.slots[this.slot] == term.slots[that.slot])
-            sums = np.bincount(term.slots[this.slot], weights, term.levels)
-            block[:, this.component, that.component] += sums
-        blocks.append(np.einsum("ca,lcd,db->lab", loading, block, loading, optimize=True).copy())
-
-    for block, fixed in zip(blocks, model.fixed, strict=False):
-        free = ~fixed.pinned
-        block[:] = np.where(free[:, :, None] & free[:, None, :], block, np.eye(fixed.width))
-    for index, random in system.random_terms():
-        diagonal = random.relationship.precision_diagonal
-        blocks[index] += diagonal[:, None, None] * np.eye(random.width)
-    return blocks
+def _differ(these: list, those: list) -> bool:
+    return list(map(id, these)) != list(map(id, those))

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from genevalcli.compiled import Floats, Longs
+from genevalcli.equations.places import Places
 from genevalcli.model.form import Model
 from genevalcli.ranks import ALONE, Ranks
 
@@ -22,6 +23,8 @@ _T = TypeVar("_T")
 class Part:
     model: Model
     ranks: Ranks = ALONE
+    places: Places | None = None
+    common: list[int] | None = None
 
     @property
     def records(self) -> Longs:

@@ -2,11 +2,24 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2, Indices, helper, kernel
+
+
+class SparseRows(NamedTuple):
+    """A matrix in compressed rows, as kernels take it."""
+
+    starts: Indices
+    columns: Indices
+    values: Floats
+
+    @staticmethod
+    def none() -> "SparseRows":
+        return SparseRows(np.zeros(1, np.uint32), np.zeros(0, np.uint32), np.zeros(0))
 
 
 class Relationship:
@@ -80,12 +93,16 @@ class RootedRelationship(Relationship):
         root.sum_duplicates()
         return np.bincount(root.indices, root.data**2, root.shape[1])
 
-    def add_product(self, effects: Floats2, out: Floats2) -> None:
+    @property
+    def rows(self) -> SparseRows:
         root = self.root
         starts, columns = (
             one.astype(np.int32, copy=False).view(np.uint32) for one in (root.indptr, root.indices)
         )
-        _add_product(starts, columns, root.data, effects, out)
+        return SparseRows(starts, columns, root.data)
+
+    def add_product(self, effects: Floats2, out: Floats2) -> None:
+        _add_product(*self.rows, effects, out)
 
     def squares(self, effects: Floats2) -> Floats2:
         independent = self.root @ effects
