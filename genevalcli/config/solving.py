@@ -6,9 +6,8 @@ from genevalcli.config.types import AnyCase, Count, Section
 
 
 class BlupSettings(Section):
-    reserved = ("reliability: approximate",)
     solver: Annotated[Literal["auto", "direct", "pcg"], AnyCase] = "auto"
-    reliability: Annotated[Literal["auto", "exact", "none"], AnyCase] = "auto"
+    reliability: Annotated[Literal["auto", "exact", "approximate", "none"], AnyCase] = "auto"
     max_iterations: Count = 20_000
 
 

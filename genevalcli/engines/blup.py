@@ -16,16 +16,22 @@ from genevalcli.engines.costs import (
 )
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
 from genevalcli.engines.iterative_costs import iterative_cost, solver_iterations
+from genevalcli.engines.reliability.approximation import (
+    approximate_errors,
+    approximation_cost,
+    obstacle,
+)
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.iterative import IterativeSolver
 from genevalcli.equations.system import System
+from genevalcli.errors import SettingError
 from genevalcli.machine import held_memory, memory_text, spare_memory
 from genevalcli.model.form import Model, RandomTerm
 from genevalcli.model.spectral import in_spectral_form
 from genevalcli.progress import progress
 
-# `reliability: auto` gives up exact reliabilities that would take longer than this.
+# `reliability: auto` approximates reliabilities if exact ones would take longer than this.
 LONGEST_INVERSION = 4 * 3600
 # With a choice, the direct solver may take this share of the spare memory.
 SAFE_SHARE = 0.9
@@ -34,7 +40,7 @@ SAFE_SHARE = 0.9
 @dataclass(frozen=True)
 class BlupOptions:
     solver: Literal["auto", "direct", "pcg"]
-    reliability: Literal["auto", "exact", "none"]
+    reliability: Literal["auto", "exact", "approximate", "none"]
     max_iterations: int
 
 
@@ -44,16 +50,29 @@ def blup(
     matrices: list[Floats2] | None = None,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> Fit:
-    design = Design(model)
-    system = System(model, design, matrices or [one.start for one in model.covariances])
-    forecast = forecast_blup(system, options)
+    system = System(model, Design(model), matrices or [one.start for one in model.covariances])
+    forecast, approximating = _plan(system, options)
     require_fit(forecast)
+    fit = _solve(system, options, forecast, checkpoints)
+    if not approximating:
+        return fit
+    terms = list(map(without_vanished, model.random, system.matrices))
+    errors = approximate_errors(system, terms)
+    random = list(map(Estimates, (one.values for one in fit.solutions.random), errors))
+    details = fit.details | {"reliability": "approximate"}
+    return replace(fit, solutions=replace(fit.solutions, random=random), details=details)
+
+
+def _solve(
+    system: System, options: BlupOptions, forecast: Forecast, checkpoints: Checkpoints
+) -> Fit:
+    model, design = system.model, system.design
     warnings = list(forecast.warnings)
     if analysis := forecast.analysis:
         equations = DirectEquations(model, design, analysis)
         equations.factorise(system)
         solution = equations.factor.solve(system.right_side(model.response))
-        exact = options.reliability != "none"
+        exact = options.reliability in ("auto", "exact")
         if exact:
             equations.factor.invert()
         solutions = read_solutions(system, solution, equations if exact else None, system.matrices)
@@ -120,14 +139,38 @@ def without_vanished(term: RandomTerm, matrix: Floats2) -> RandomTerm:
 
 
 def forecast_blup(system: System, options: BlupOptions) -> Forecast:
-    """Choose the solver. The forecast has an analysis if that is the direct one."""
-    model, inverting = system.model, options.reliability != "none"
+    return _plan(system, options)[0]
+
+
+def refuse_impossible_reliabilities(model: Model, options: BlupOptions) -> None:
+    if options.reliability == "approximate" and (reason := obstacle(model)):
+        raise SettingError(("blup", "reliability"), f"{reason}. Use `exact` or `none`.")
+
+
+def _plan(system: System, options: BlupOptions) -> tuple[Forecast, bool]:
+    """The work to be done, and whether it ends with approximate reliabilities."""
+    model, asked = system.model, options.reliability == "approximate"
+    refuse_impossible_reliabilities(model, options)
+    forecast = _choose_solver(system, options)
+    if not asked and (options.reliability != "auto" or forecast.solver == "direct"):
+        return forecast, False
+    cost = approximation_cost(model, iterative_cost(model, solver_iterations(system)))
+    if asked or not (obstacle(model) or cost.memory > spare_memory()):
+        warnings = [f"Reliabilities are approximate. {one}" for one in forecast.warnings]
+        return replace(forecast, cost=forecast.cost.then(cost), warnings=warnings), True
+    warnings = [f"Reliabilities were left out. {one}" for one in forecast.warnings]
+    return replace(forecast, warnings=warnings), False
+
+
+def _choose_solver(system: System, options: BlupOptions) -> Forecast:
+    """The forecast has an analysis if the solver is the direct one."""
+    model, inverting = system.model, options.reliability in ("auto", "exact")
     iterations = min(solver_iterations(system), options.max_iterations)
     pcg = Forecast("The iterative solver", "pcg", iterative_cost(model, iterations), iterations)
     if options.solver == "pcg":
         return pcg
     insisted = options.solver == "direct" or options.reliability == "exact"
-    others = {"`blup: {solver: pcg}`, which gives no reliabilities,": pcg.cost}
+    others = {"`blup: {solver: pcg}`, which gives no exact reliabilities,": pcg.cost}
 
     # Ordering is itself costly, so it is skipped where even the cheapest direct solve would lose.
     direct = Forecast("Ordering these equations", "direct", ordering_cost(model), 1, others)
@@ -147,9 +190,9 @@ def forecast_blup(system: System, options: BlupOptions) -> Forecast:
     if fits and cost.seconds < LONGEST_INVERSION:
         return direct
     left_out = (
-        f"Reliabilities were left out: they would need {'about' if direct.analysis else 'over'} "
+        f"Exact ones would need {'about' if direct.analysis else 'over'} "
         f"{memory_text(held_memory() + cost.memory / SAFE_SHARE)} and "
         f"{cost.seconds / 3600:.1f} core hours. `reliability: exact` insists on them, and "
-        "`reliability: none` saves the time spent finding this out."
+        "`approximate` or `none` saves the time spent finding this out."
     )
     return replace(pcg, warnings=[left_out])

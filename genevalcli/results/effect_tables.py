@@ -31,6 +31,8 @@ def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str,
             )
         elif base and (groups := effect.levels.groups):
             name = f"{effect.name}_{'metafounder' if base.kind == 'metafounders' else 'group'}"
+            if fit.details.get("reliability") == "approximate":  # That fails for the groups.
+                estimates = Estimates(estimates.values, None)
             if (errors := estimates.error_variances) is not None:
                 # A group that is only taken to be average has no error to show.
                 assumed = errors < 1e-9 * errors.max(axis=0)
