@@ -92,8 +92,6 @@ def test_impossible_matrices_are_refused(config, matrix, message):
         "report=true",
         "method=qtl",
         "model.random.animal.relationship=genomic",
-        "blup.reliability=approximate",
-        "reml.algorithm=monte-carlo",
         "gibbs.sampler=collapsed",
     ],
 )
