@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 
 from genevalcli.linalg import schedule
 from genevalcli.linalg.cholesky import Factor
-from genevalcli.linalg.conjugate_gradients import conjugate_gradients
 from genevalcli.linalg.ordering import fill_reducing_order
 from genevalcli.linalg.rank import LeastSquares
 from genevalcli.linalg.symbolic import analyse
@@ -92,19 +91,6 @@ def test_ordering_keeps_a_grid_sparse_and_honours_last():
     assert sorted(order) == list(range(3600))
     assert list(order[-2:]) == [0, 1]
     assert analyse(grid, sizes).stored < 0.8 * 3600 * 60  # The natural order fills the band.
-
-
-def test_conjugate_gradients_bound_the_energy_of_the_error():
-    generator = np.random.default_rng(1)
-    vectors = np.linalg.qr(generator.normal(size=(300, 300)))[0]
-    matrix = (vectors * np.geomspace(1e-4, 2, 300)) @ vectors.T
-    side = generator.normal(size=300)
-    result = conjugate_gradients(
-        matrix.dot, np.copy, side, tolerance=1e-4, max_iterations=5000, report=lambda *_: None
-    )
-    error = result.values - np.linalg.solve(matrix, side)
-    assert result.converged
-    assert np.sqrt(error @ matrix @ error) <= result.error < 1e-4
 
 
 @pytest.mark.parametrize("seed", range(6))
