@@ -114,7 +114,9 @@ def analyse(
     number = np.empty(len(top), np.int64)
     number[tops] = np.arange(len(tops))
     owner = number[top]
-    regrouped = np.argsort(owner, kind="stable")
+    # Within a supernode any order will do. Busy nodes together make updates touch less memory.
+    busy = np.diff(graph.indptr)[order] if last is None else np.arange(len(order))
+    regrouped = np.argsort(owner * (len(order) + 1) + busy, kind="stable")
     return Analysis(
         graph=graph,
         sizes=sizes,
