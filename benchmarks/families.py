@@ -95,7 +95,7 @@ def groups(bench: Bench) -> Iterator[Row]:
     jobs: dict[str, tuple[str, dict[str, Any]]] = {
         "REML": ("reml", {}),
         "BLUP, direct": ("blup", {"blup": {"solver": "direct"}}),
-        "BLUP, iterative": ("blup", {"blup": {"solver": "pcg"}}),
+        "BLUP, iterative": ("blup", {"blup": {"solver": "pcg", "reliability": "none"}}),
     }
     for job, (method, settings) in jobs.items():
         for animals in SIZES:

@@ -47,7 +47,7 @@ def test_iterative_blup_keeps_its_error_bound(seed, traits):
     errors = study.columns(results, "ebv") - study.dense().predictions(study.truth, 0)[0]
     assert results.run["solver"] == "pcg"
     assert np.abs(errors / np.sqrt(np.diag(study.truth[0]))).max() < 1e-4
-    assert np.isnan(study.columns(results, "rel")).all()
+    assert results.run["reliability"] == "approximate"
 
 
 @pytest.mark.parametrize("algorithm", ["ai", "em"])

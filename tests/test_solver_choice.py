@@ -33,8 +33,8 @@ def run(monkeypatch, tmp_path):
 
 def test_without_the_memory_auto_iterates_and_the_rest_is_refused(run):
     record = run(2.5e6)
-    assert (record["solver"], record["reliability"]) == ("pcg", "none")
-    assert "Reliabilities were left out" in record["warnings"][0]
+    assert (record["solver"], record["reliability"]) == ("pcg", "approximate")
+    assert "Reliabilities are approximate. Exact ones would need" in record["warnings"][0]
     for setting in ("blup.reliability=exact", "blup.solver=direct"):
         with pytest.raises(InputError, match=r"GB is available.*solver: pcg.*% of the animals"):
             run(2.5e6, setting)
