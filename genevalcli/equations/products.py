@@ -20,6 +20,7 @@ from genevalcli.equations.strips import (
     START,
     TERM,
     TRAIT,
+    TRIO,
     VALUES,
     WIDTH,
     Data,
@@ -41,6 +42,21 @@ def _gather(entries: Floats, levels: Indices, width: int, values: Floats, cells:
 
 
 @helper
+def _weigh(precisions: Floats3, patterns: Indices, work: Floats2, traits: int) -> float:
+    """R⁻¹ times the first rows of `work`, into the next."""
+    energy = 0.0
+    for at in range(len(patterns)):
+        pattern = patterns[at]
+        for trait in range(traits):
+            total = 0.0
+            for other in range(traits):
+                total += precisions[pattern, trait, other] * work[other, at]
+            work[traits + trait, at] = total
+            energy += total * work[trait, at]
+    return energy
+
+
+@helper
 def _add_records(
     data: Data,
     strip: Strip,
@@ -56,10 +72,9 @@ def _add_records(
         stop = min(first + RUN, strip.stop)
         count = stop - first
         for trait in range(traits):
-            fitted, weighed, records = work[trait], work[traits + trait], data.order[first:stop]
+            fitted, records = work[trait], data.order[first:stop]
             for at in range(count):
                 fitted[at] = response[records[at], trait] if len(response) else 0.0
-                weighed[at] = 0.0
         for index in range(0 if len(response) else len(data.columns)):
             column = data.columns[index]
             width, cells = terms[column[TERM], WIDTH], work[column[TRAIT]]
@@ -73,14 +88,12 @@ def _add_records(
                 _gather(entries, data.slots[column[SLOT]][first:stop], width, values, cells)
 
         patterns = data.pattern[first:stop]
-        for trait in range(traits):
-            fitted, weighed = work[trait], work[traits + trait]
-            for other in range(traits):
-                cells, weights = work[other], precisions[:, trait, other]
-                for at in range(count):
-                    weighed[at] += weights[patterns[at]] * cells[at]
-            for at in range(count):
-                energy += fitted[at] * weighed[at]
+        if traits == 1:
+            energy += _weigh(precisions, patterns, work, 1)
+        elif traits == 3:
+            energy += _weigh(precisions, patterns, work, 3)
+        else:
+            energy += _weigh(precisions, patterns, work, traits)
 
         prepared = -1
         for index in range(len(data.columns)):
@@ -120,36 +133,75 @@ def _unload(loading: Floats2, entries: Floats, width: int, kept: Floats) -> None
 
 
 @helper
-def _add_rows(roots: SparseRows, term: Longs2, vector: Floats, out: Floats, taken: int) -> float:
-    """F'F times up to three components, which is as many as stay in registers."""
-    starts, columns, values = roots
-    width, shared, spare = np.uint64(term[WIDTH]), term[SHARED], term[SPARE]
-    one, two, energy = np.uint64(1), np.uint64(2), 0.0
-    for row in range(np.uint64(term[ROW]), np.uint64(term[ROW_STOP])):
-        first, stop = np.uint64(starts[row]), np.uint64(starts[row + one])
-        a = b = c = 0.0
-        at = first
-        # The second test is never false. It keeps the compiler from unrolling a loop of three.
-        while at < stop and values[at] != np.inf:
-            source = columns[at] * width
-            a += values[at] * vector[source]
-            if taken > 1:
-                b += values[at] * vector[source + one]
-            if taken > 2:
-                c += values[at] * vector[source + two]
-            at += one
-        energy += a * a + b * b + c * c
-        at = first
-        while at < stop and values[at] != np.inf:
-            value = values[at]
-            target = written_level(columns[at], shared, spare) * width
-            out[target] += value * a
-            if taken > 1:
-                out[target + one] += value * b
-            if taken > 2:
-                out[target + two] += value * c
-            at += one
+def _add_row(
+    roots: SparseRows, first: int, length: int, term: Longs2, vector: Floats, out: Floats, width: int
+) -> float:
+    _, columns, values = roots
+    energy, shared, spare = 0.0, term[SHARED], term[SPARE]
+    for component in range(np.uint64(width)):
+        total = 0.0
+        for entry in range(length):
+            at = np.uint64(first + entry)
+            total += values[at] * vector[columns[at] * np.uint64(width) + component]
+        energy += total * total
+        for entry in range(length):
+            at = np.uint64(first + entry)
+            level = written_level(columns[at], shared, spare)
+            out[level * np.uint64(width) + component] += values[at] * total
     return energy
+
+
+@helper
+def _add_trio(
+    roots: SparseRows, at: int, shared: int, spare: int, vector: Floats, out: Floats, width: int
+) -> float:
+    """As `_add_row`, for an animal and its two parents, which is nearly all the work."""
+    _, columns, values = roots
+    second, third, size = at + np.uint64(1), at + np.uint64(2), np.uint64(width)
+    a, b, c = columns[at], columns[second], columns[third]
+    x, y, z = values[at], values[second], values[third]
+    to_a, to_b = written_level(a, shared, spare) * size, written_level(b, shared, spare) * size
+    to_c, energy = written_level(c, shared, spare) * size, 0.0
+    for part in range(size):
+        total = x * vector[a * size + part] + y * vector[b * size + part]
+        total += z * vector[c * size + part]
+        out[to_a + part] += x * total
+        out[to_b + part] += y * total
+        out[to_c + part] += z * total
+        energy += total * total
+    return energy
+
+
+@helper
+def _add_rows(roots: SparseRows, term: Longs2, vector: Floats, out: Floats, width: int) -> float:
+    """F'F times the vector."""
+    starts, energy, shared, spare = roots.starts[term[ROW] :], 0.0, term[SHARED], term[SPARE]
+    for row in range(term[ROW_STOP] - term[ROW]):
+        first = np.int64(starts[row])
+        length = starts[row + 1] - first
+        if length == TRIO:
+            energy += _add_trio(roots, np.uint64(first), shared, spare, vector, out, width)
+        elif length == 1:
+            energy += _add_row(roots, first, 1, term, vector, out, width)
+        else:
+            energy += _add_row(roots, first, length, term, vector, out, term[WIDTH])
+    return energy
+
+
+@helper
+def _finish(
+    roots: SparseRows,
+    rooted: bool,
+    term: Longs2,
+    loading: Floats2,
+    vector: Floats,
+    out: Floats,
+    kept: Floats,
+    width: int,
+) -> float:
+    for first, stop in ((term[OWN], term[OWN_STOP]), (term[SPARE], term[SPARE_STOP])):
+        _unload(loading, out[first * width : stop * width], width, kept)
+    return _add_rows(roots, term, vector, out, width) if rooted else 0.0
 
 
 @kernel
@@ -168,7 +220,7 @@ def add_product(
 
     `effects` is Λw. If there is a `response`, it is the right side that is made instead.
     """
-    work = np.zeros((2 * precisions.shape[1] + 1, RUN))
+    work = np.zeros((2 * precisions.shape[1] + 1, RUN + 24))  # Rows 4 kB apart would collide.
     kept = np.zeros(loadings.shape[1])
     for at in range(RUN):
         work[-1, at] = 1.0
@@ -177,20 +229,13 @@ def add_product(
     for index in range(len(strip.terms)):
         term, loading = strip.terms[index], loadings[index]
         start, width = term[START], term[WIDTH]
-        for first, stop in ((term[OWN], term[OWN_STOP]), (term[SPARE], term[SPARE_STOP])):
-            entries = out[start + first * width : start + stop * width]
-            if width == 1:
-                _unload(loading, entries, 1, kept)
-            elif width == 3:
-                _unload(loading, entries, 3, kept)
-            else:
-                _unload(loading, entries, width, kept)
-        for component in range(0, 0 if len(response) else width, 3):
-            source, target = vector[start + component :], out[start + component :]
-            if width == 1:
-                energy += _add_rows(roots, term, source, target, 1)
-            else:
-                energy += _add_rows(roots, term, source, target, width - component)
+        rooted = not len(response)
+        if width == 1:
+            energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, 1)
+        elif width == 3:
+            energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, 3)
+        else:
+            energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, width)
     return energy
 
 

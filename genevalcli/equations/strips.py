@@ -29,6 +29,8 @@ RUN = 512
 # out in this many lanes, and a term with few levels has spare levels for each lane.
 LANES = 8
 FEW_LEVELS = 64
+# Rows of a pedigree are padded to an animal and two parents, which spares a mispredicted branch.
+TRIO = 3
 LEAST_PER_STRIP = 15_000
 
 # The columns of a strip's table of terms.
@@ -199,6 +201,8 @@ class Layout:
         """The rows of all terms' roots, one term after another."""
         roots = [root_of(term) or SparseRows.none() for term in model.terms]
         lengths = [np.diff(one.starts)[order] for one, order in zip(roots, self.rows, strict=True)]
+        for own in lengths:
+            np.maximum(own, TRIO if own.sum() > 2 * len(own) else 0, out=own)
         starts = np.cumsum(np.concatenate([np.zeros(1, np.uint32), *lengths]), dtype=np.uint32)
         joined = SparseRows(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1]))
         numbers, cuts = self._numbers(), self._cuts[1]
@@ -246,11 +250,13 @@ def copy_rows(
     source: SparseRows, rows: Indices, numbers: Indices, out: SparseRows, first: int
 ) -> None:
     """Put some rows in `out` from its row `first` on, with their columns renumbered."""
-    begin = to = np.uint64(out.starts[first])
-    for row in rows:
-        for at in range(source.starts[row], source.starts[row + 1]):
-            out.columns[to], out.values[to] = source.columns[at], source.values[at]
-            to += np.uint64(1)
+    starts = out.starts[first:]
+    for row in range(len(rows)):
+        begin, end = np.int64(source.starts[rows[row]]), np.int64(source.starts[rows[row] + 1])
+        for to in range(starts[row], starts[row + 1]):
+            at = begin + to - starts[row]
+            out.columns[to] = source.columns[min(at, end - 1)]
+            out.values[to] = source.values[at] if at < end else 0.0
     # In a loop of its own, so that the reads from far apart can overlap.
-    for at in range(begin, to):
-        out.columns[at] = numbers[out.columns[at]]
+    for to in range(starts[0], starts[len(rows)]):
+        out.columns[to] = numbers[out.columns[to]]
