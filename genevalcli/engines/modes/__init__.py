@@ -1,0 +1,1 @@
+"""Posterior modes and Laplace estimates, for models that are not plainly Gaussian."""

@@ -1,0 +1,90 @@
+"""The log-likelihood of one trait on each record, given its latent value's mean and variance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln, log_expit, log_ndtr, wrightomega
+
+from genevalcli.compiled import Floats, Floats2
+
+# A record that says less than this is taken to say this much, which keeps its working value finite.
+LEAST_WEIGHT = 1e-12
+# Nodes of the quadrature over a count's residual.
+NODES = 24
+LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
+
+
+@dataclass(frozen=True)
+class Cells:
+    """By record: the log-likelihood, and its slope and negative curvature in the mean."""
+
+    value: Floats
+    slope: Floats
+    weight: Floats
+    # Where there are limits. By limit and record: the slope in it, and the share of a move that
+    # acts as a move of the mean would. `stiffness` is the curvature in the width that remains.
+    limit_slopes: Floats2 | None = None
+    shares: Floats2 | None = None
+    stiffness: Floats | None = None
+
+
+def exact(values: Floats, mean: Floats, variance: Floats) -> Cells:
+    slope = (values - mean) / variance
+    value = -(slope**2 * variance + np.log(variance)) / 2 - LOG_ROOT_TWO_PI
+    return Cells(value, slope, np.broadcast_to(1 / variance, slope.shape))
+
+
+def between(
+    limits: Floats2, mean: Floats, variance: Floats, logistic: bool, movable: bool = False
+) -> Cells:
+    """The latent value lies between two limits, which are `movable` if they are thresholds."""
+    deviation = 1.0 if logistic else np.sqrt(variance)
+    ends = (limits - mean) / deviation
+    log_distribution = log_expit if logistic else log_ndtr
+    # Mirrored into the lower tail, where small probabilities keep their digits.
+    near, far = np.minimum(ends[1], -ends[0]), np.minimum(ends[0], -ends[1])
+    value = log_distribution(near)
+    closed = np.flatnonzero(far > -np.inf)
+    value[closed] += np.log(-np.expm1(log_distribution(far[closed]) - value[closed]))
+
+    if logistic:
+        log_densities = log_expit(ends) + log_expit(-ends)
+        bends = -np.tanh(ends / 2)
+    else:
+        log_densities = -(ends**2) / 2 - LOG_ROOT_TWO_PI
+        bends = np.where(np.isinf(ends), 0, -ends)
+    slopes = np.exp(log_densities - value)
+    slopes[0] *= -1
+    total = slopes[0] + slopes[1]
+    crossed = slopes * (total - bends)
+    weight = np.clip(crossed[0] + crossed[1], LEAST_WEIGHT, 1)
+    cells = value, -total / deviation, weight / deviation**2
+    if not movable:
+        return Cells(*cells)
+    shares = crossed / weight
+    stiffness = np.maximum(shares[0] * crossed[1] - slopes[0] * slopes[1], 0)
+    return Cells(*cells, slopes / deviation, shares, stiffness / deviation**2)
+
+
+def counted(counts: Floats, mean: Floats, variance: Floats) -> Cells:
+    """Poisson with a log-normal rate, by Gauss-Hermite quadrature around each record's mode."""
+    deviation = np.sqrt(variance)
+    pull = wrightomega(np.log(variance) + mean + counts * variance)  # variance × rate, at the mode
+    mode, width = (counts * variance - pull) / deviation, (1 + pull) ** -0.5
+    rate = pull / variance
+    sums = np.zeros((3, len(counts)))
+    for node, weight in zip(*np.polynomial.hermite_e.hermegauss(NODES), strict=True):
+        move = node * width * deviation
+        beyond_quadratic = np.expm1(np.minimum(move, 50)) - move - move**2 / 2
+        density = weight * np.exp(-rate * beyond_quadratic)
+        sums[0] += density
+        sums[1] += node * density
+        sums[2] += node**2 * density
+    shift = sums[1] / sums[0]
+    spread = (sums[2] / sums[0] - shift**2) * width**2
+    peak = counts * (mean + deviation * mode) - rate - gammaln(counts + 1) - mode**2 / 2
+    return Cells(
+        peak + np.log(sums[0] * width) - LOG_ROOT_TWO_PI,
+        (mode + width * shift) / deviation,
+        np.maximum((1 - spread) / variance, LEAST_WEIGHT),
+    )

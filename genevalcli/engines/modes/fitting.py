@@ -1,0 +1,186 @@
+"""The posterior mode at given variances, with its errors from the curvature there."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
+from genevalcli.compiled import Floats2
+from genevalcli.engines.blup import BlupOptions, forecast_blup, read_solutions
+from genevalcli.engines.chances import Chances
+from genevalcli.engines.costs import Cost, Forecast, require_fit
+from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
+from genevalcli.engines.modes.newton import Posterior, Round
+from genevalcli.engines.modes.records import StudentRecords
+from genevalcli.engines.modes.solvers import Direct, Iterative, with_part_weights, with_precisions
+from genevalcli.equations.design import Design
+from genevalcli.equations.system import System
+from genevalcli.model.form import Model
+from genevalcli.model.relationship import RootedRelationship
+from genevalcli.model.spectral import in_spectral_form
+from genevalcli.progress import progress
+
+PART = "mode"
+MOST_ROUNDS = 500
+# What the forecast assumes: the rounds, and what all their iterative solves cost, in whole solves.
+ROUNDS, SOLVES = 7, 3
+# For each record and trait: the seconds of a round, and the bytes that its arrays take.
+CELL_SECONDS, CELL_BYTES = 2e-7, 200
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The equations at the mode, for inference that goes on from there."""
+
+    system: System
+    solution: np.ndarray
+    # Further directions of the solution's error, one SD long, from that of the thresholds.
+    spread: Floats2
+
+
+def forecast_mode(system: System, options: BlupOptions) -> Forecast:
+    """The forecast has an analysis if the direct solver is to have the last rounds."""
+    model, generator = system.model, np.random.default_rng(0)
+    # Entries of a precision that cancel at equal weights need their places too.
+    random = [
+        with_part_weights(term, generator.uniform(1, 2, term.relationship.root.shape[0]))
+        if term.covariance.tails and isinstance(term.relationship, RootedRelationship)
+        else term
+        for term in model.random
+    ]
+    system = System(replace(model, random=random), system.design, system.matrices)
+    forecast = forecast_blup(system, options)
+    cost, cells = forecast.cost, model.response.size
+    seconds = SOLVES * _iterative_cost(system, options).seconds
+    if forecast.analysis and not _starts_iteratively(system, options, forecast):
+        seconds = ROUNDS * cost.seconds / 3
+    memory = cost.memory + cells * (CELL_BYTES + 32 * model.response.shape[1])
+    seconds += cost.seconds * bool(forecast.analysis) + ROUNDS * cells * CELL_SECONDS
+    return replace(forecast, cost=Cost(memory, seconds, cost.shared_seconds))
+
+
+def _iterative_cost(system: System, options: BlupOptions) -> Cost:
+    return forecast_blup(system, replace(options, solver="pcg", reliability="none")).cost
+
+
+def _starts_iteratively(system: System, options: BlupOptions, forecast: Forecast) -> bool:
+    """Where factorising is costly, it is kept for the end, where it gives the reliabilities."""
+    dense = any(term.relationship.factor is not None for term in system.model.random)
+    if options.solver == "direct" or dense:
+        return False
+    return forecast.cost.seconds > 1 + 3 * SOLVES * _iterative_cost(system, options).seconds
+
+
+def posterior_mode(
+    model: Model,
+    options: BlupOptions,
+    matrices: list[Floats2] | None = None,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
+) -> tuple[Fit, Curvature]:
+    matrices = matrices or [one.start for one in model.covariances]
+    design = Design(model)
+    system = System(model, design, matrices)
+    forecast = forecast_mode(system, options)
+    require_fit(forecast)
+    if not forecast.analysis and any(one.relationship.factor is not None for one in model.random):
+        model = in_spectral_form(model)
+        design = Design(model)
+    posterior = Posterior(model, design)
+    posterior.set_variances(matrices)
+
+    solver: Direct | Iterative = Iterative(options.max_iterations)
+    if forecast.analysis and not _starts_iteratively(system, options, forecast):
+        solver = Direct(posterior.weighted, design, forecast.analysis)
+    if saved := checkpoints.restored(PART):
+        solution, thresholds, done = saved["solution"], saved["thresholds"], int(saved["round"])
+    else:
+        solution, thresholds, done = posterior.first_guess(solver), posterior.records.start, 0
+    limit = min(options.max_iterations, MOST_ROUNDS)
+    with progress("Reweighting round", every_step=True) as report:
+        while True:
+            rounds = islice(posterior.rounds(solver, solution, thresholds), max(limit - done, 1))
+            for last in rounds:
+                solution, thresholds, done = last.solution, last.thresholds, done + 1
+                state = {"solution": solution, "thresholds": thresholds, "round": done}
+                checkpoints.offer(PART, state.copy, insist=True)
+                report(done, f"error {last.error:.1e}")
+            if not forecast.analysis or isinstance(solver, Direct):
+                break
+            del rounds
+            solver = Direct(posterior.weighted, design, forecast.analysis)
+            solver.tolerance = 1e-3  # The iterative solver has done the work.
+
+    fit, curvature = read_mode(posterior, solver, last, options)
+    unfinished = (
+        f"After {done:,} rounds of reweighting an effect may still be {last.error:.2g} standard "
+        "errors from the posterior mode. Raise `blup.max_iterations` if it was set, or use "
+        "`method: gibbs`."
+    )
+    warnings = forecast.warnings + [unfinished] * (not last.converged)
+    return replace(fit, iterations=done, warnings=warnings), curvature
+
+
+def read_mode(
+    posterior: Posterior, solver: Direct | Iterative, last: Round, options: BlupOptions
+) -> tuple[Fit, Curvature]:
+    model, records, system = posterior.model, posterior.records, last.origin.system
+    matrices, weights = system.matrices, None
+    if any(one.tails for one in model.covariances):
+        system = _for_errors(posterior, last)
+        if isinstance(solver, Direct):
+            solver.update(system)
+    if isinstance(records, StudentRecords) and model.residual.covariances[0].tails:
+        weights = records.weights
+    inverted = None
+    if isinstance(solver, Direct) and options.reliability != "none":
+        inverted = solver.equations
+        inverted.factor.invert()
+    solutions = read_solutions(system, last.solution, inverted, matrices)
+
+    root = np.linalg.inv(np.linalg.cholesky(last.threshold_information))
+    spread = root @ last.following
+    for direction in spread:
+        solutions = _with_error(solutions, read_solutions(system, direction, None, matrices), model)
+    thresholds = records.by_trait(last.thresholds)
+    errors = records.by_trait(np.linalg.norm(root, axis=0))
+    details = {"solver": solver.name, "reliability": "exact" if inverted else "none"}
+    fit = Fit(
+        solutions,
+        Variances(matrices, thresholds=thresholds, threshold_errors=errors),
+        last.converged,
+        1,
+        details={"estimates": "posterior mode", "solver_error_bound": last.error, **details},
+        record_weights=weights,
+        chances=Chances(model).at(system.effects(last.solution), thresholds),
+    )
+    return fit, Curvature(system, last.solution, spread)
+
+
+def _for_errors(posterior: Posterior, last: Round) -> System:
+    """The curvature of heavy tails says little of the errors. A Student-t effect counts as the
+    normal one with its variance, so that an animal of which nothing is known has no reliability."""
+    records, precisions = posterior.records, last.origin.records.precisions
+    if isinstance(records, StudentRecords):
+        precisions = records.information(posterior.system)
+    random = [
+        with_part_weights(
+            term, np.full(term.relationship.root.shape[0], 1 / term.covariance.inflation())
+        )
+        if term.covariance.tails and isinstance(term.relationship, RootedRelationship)
+        else term
+        for term in posterior.model.random
+    ]
+    return with_precisions(posterior.system, replace(posterior.weighted, random=random), precisions)
+
+
+def _with_error(solutions: Solutions, direction: Solutions, model: Model) -> Solutions:
+    def widened(estimates: Estimates, error: np.ndarray) -> Estimates:
+        known = estimates.error_variances
+        return Estimates(estimates.values, None if known is None else known + error**2)
+
+    pairs = zip(solutions.random, direction.random, strict=True)
+    return Solutions(
+        widened(solutions.fixed, direction.fixed.values - model.fixed_report.offset),
+        [widened(one, error.values) for one, error in pairs],
+    )

@@ -1,0 +1,87 @@
+"""The equations with a precision for each record, and the two solvers behind one interface."""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from genevalcli.compiled import Floats, Floats3
+from genevalcli.equations.design import Design
+from genevalcli.equations.direct import DirectEquations
+from genevalcli.equations.iterative import IterativeSolver
+from genevalcli.equations.system import System
+from genevalcli.linalg.symbolic import Analysis
+from genevalcli.model.form import Model, RandomTerm, Residual
+from genevalcli.model.relationship import RootedRelationship
+
+
+def by_record(model: Model) -> Model:
+    """With a pattern for each record."""
+    residual, each = model.residual, np.arange(len(model.response), dtype=np.uint32)
+    own = Residual(residual.covariances, each, model.observed, residual.covariance_of[residual.pattern])
+    return replace(model, residual=own)
+
+
+def with_precisions(system: System, model: Model, precisions: Floats3) -> System:
+    """For a model `by_record`. It has no `whitening`, which no solver needs."""
+    system = copy(system)
+    system.model, system.precisions = model, precisions
+    del system.whitening
+    return system
+
+
+def with_part_weights(term: RandomTerm, weights: Floats) -> RandomTerm:
+    """The variance of each level or Mendelian sampling term is divided by its weight."""
+    relationship = copy(term.relationship)
+    assert isinstance(relationship, RootedRelationship)
+    root = relationship.root
+    values = root.data * np.repeat(np.sqrt(weights), np.diff(root.indptr))
+    relationship.root = sp.csr_array((values, root.indices, root.indptr), root.shape)
+    vars(relationship).pop("precision", None)
+    return replace(term, relationship=relationship)
+
+
+class Direct:
+    name = "direct"
+    iterations = 0
+
+    def __init__(self, model: Model, design: Design, analysis: Analysis) -> None:
+        self.equations = DirectEquations(model, design, analysis)
+        self.tolerance = min(1e-4, 1e-9 * len(model.response))
+        self.log_determinant = np.nan
+
+    def update(self, system: System) -> None:
+        precisions = {
+            index: term.relationship.precision
+            for index, term in system.random_terms()
+            if term.covariance.tails
+        }
+        self.log_determinant = self.equations.factorise(system, precisions=precisions)
+
+    def solve(self, side: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, float]:
+        return self.equations.factor.solve(side), 0.0
+
+
+class Iterative:
+    name = "pcg"
+
+    def __init__(self, max_iterations: int) -> None:
+        self._solver: IterativeSolver | None = None
+        self._max_iterations, self.iterations, self.tolerance = max_iterations, 0, 0.0
+
+    def update(self, system: System) -> None:
+        if self._solver:
+            self._solver.update(system)
+        else:
+            self._solver = IterativeSolver(system)
+        self.tolerance = self._solver.tolerance
+
+    def solve(self, side: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, float]:
+        """The solution, and a bound on its error in standard errors."""
+        assert self._solver
+        found = self._solver.solve(
+            side, start, tolerance=tolerance, max_iterations=self._max_iterations
+        )
+        self.iterations += found.iterations
+        return found.values, found.error
