@@ -10,18 +10,27 @@ import numpy as np
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.reml.likelihood import Likelihood, Point
+from genevalcli.equations.direct import DirectEquations
 from genevalcli.machine import require_memory
 from genevalcli.model.building import Description
+from genevalcli.model.fixed_priors import ShrunkEffect
 
 
 class Combinations:
-    """Needs the factor at `point`, not yet inverted."""
+    """Needs the factor that gave `solution`, not yet inverted. The variances count as known.
+
+    The rows of `spread` are further directions of the solution's error, each one SD long.
+    """
 
     def __init__(
-        self, description: Description, likelihood: Likelihood, point: Point, variances: Variances
+        self,
+        description: Description,
+        equations: DirectEquations,
+        solution: Floats,
+        spread: Floats2 | None = None,
     ) -> None:
-        self._description, self._likelihood, self._point = description, likelihood, point
-        self._errors = variances.errors
+        self._description, self._equations, self._solution = description, equations, solution
+        self._spread = np.zeros((0, len(solution))) if spread is None else spread
         self.null_space = cache(self._null_space)
 
     def estimable(self, trait: int, row: Floats) -> bool:
@@ -33,49 +42,28 @@ class Combinations:
         )
 
     def estimate(self, trait: int, row: Floats) -> float:
-        return float(
-            self._on_equations(trait, row) @ self._point.solution
-            + row[0] * self._description.means[trait]
-        )
+        description = self._description
+        rows, origin = description.records.observed[:, trait], description.means[trait]
+        for one in description.effects if row[0] else ():
+            origin += one.offset[rows, trait].mean() if isinstance(one, ShrunkEffect) else 0
+        return float(self._on_equations(trait, row) @ self._solution + row[0] * origin)
 
     def covariance(self, trait: int, rows: Floats2) -> Floats2:
-        equations, size = self._likelihood.equations, self._likelihood.design.fixed_size
+        equations, size = self._equations, self._description.fixed.report.matrix.shape[1]
         sides = np.array([self._on_equations(trait, row)[:size] for row in rows])
         solved = np.array(
             [equations.factor.solve(self._on_equations(trait, row))[:size] for row in rows]
         )
         excess = sides @ equations.excess[:size]
-        return sides @ solved.T - excess @ excess.T
+        spread = sides @ self._spread[:, :size].T
+        return sides @ solved.T - excess @ excess.T + spread @ spread.T
 
     def degrees_of_freedom(self, trait: int, row: Floats, variance: float) -> float:
-        """Satterthwaite's: twice the squared variance over its own variance.
-
-        With the estimate written h'y, the variance's derivative is h'(∂V/∂θ)h.
-        """
-        likelihood, system = self._likelihood, self._point.system
-        if not self._errors or not len(self._errors[0]):
-            return np.inf
-        design, residual = system.design, system.model.residual
-        solution = likelihood.equations.factor.solve(self._on_equations(trait, row))
-        weights = system.weigh(design.expand(system.effects(solution)))
-        sums = design.collect(weights)
-        slopes = [
-            -design.block(sums, index).T @ likelihood.related_sums(system, solution, index)
-            for index, _ in system.random_terms()
-        ]
-        for index in range(len(residual.covariances)):
-            own = weights[residual.covariance_of[residual.pattern] == index]
-            slopes.append(own.T @ own)
-        changes = sum(
-            np.tensordot(errors, slope, 2)
-            for errors, slope in zip(self._errors, slopes, strict=True)
-        )
-        with np.errstate(divide="ignore"):
-            return float(2 * variance**2 / np.sum(np.square(changes)))
+        return np.inf
 
     def _on_equations(self, trait: int, row: Floats) -> Floats:
         description = self._description
-        vector = np.zeros(self._likelihood.design.size)
+        vector = np.zeros(len(self._solution))
         vector[description.fixed.equations[trait]] = description.scales[trait] * (
             row @ description.fixed.designs[trait].to_working
         )
@@ -102,3 +90,39 @@ class Combinations:
         # Sizes are compared by their effect on the records, so that units do not matter.
         sizes = np.abs(null) * np.sqrt(np.maximum(matrix.power(2).sum(axis=0), 1e-3))[:, None]
         return null * (sizes > 1e-8 * np.maximum(sizes.max(axis=0), 1e-2))
+
+
+class EstimatedCombinations(Combinations):
+    """With the uncertainty of the variances in the degrees of freedom."""
+
+    def __init__(
+        self, description: Description, likelihood: Likelihood, point: Point, variances: Variances
+    ) -> None:
+        super().__init__(description, likelihood.equations, point.solution)
+        self._likelihood, self._point, self._errors = likelihood, point, variances.errors
+
+    def degrees_of_freedom(self, trait: int, row: Floats, variance: float) -> float:
+        """Satterthwaite's: twice the squared variance over its own variance.
+
+        With the estimate written h'y, the variance's derivative is h'(∂V/∂θ)h.
+        """
+        likelihood, system = self._likelihood, self._point.system
+        if not self._errors or not len(self._errors[0]):
+            return np.inf
+        design, residual = system.design, system.model.residual
+        solution = likelihood.equations.factor.solve(self._on_equations(trait, row))
+        weights = system.weigh(design.expand(system.effects(solution)))
+        sums = design.collect(weights)
+        slopes = [
+            -design.block(sums, index).T @ likelihood.related_sums(system, solution, index)
+            for index, _ in system.random_terms()
+        ]
+        for index in range(len(residual.covariances)):
+            own = weights[residual.covariance_of[residual.pattern] == index]
+            slopes.append(own.T @ own)
+        changes = sum(
+            np.tensordot(errors, slope, 2)
+            for errors, slope in zip(self._errors, slopes, strict=True)
+        )
+        with np.errstate(divide="ignore"):
+            return float(2 * variance**2 / np.sum(np.square(changes)))

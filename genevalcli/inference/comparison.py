@@ -146,6 +146,11 @@ def _refuse_incomparable(first: _Fit, second: _Fit) -> None:
             f"{both} were fitted to different records or values ({sizes}), so their likelihoods "
             "cannot be compared. Use `data.keep` to give them the same ones."
         )
+    if a.get("outcomes", {}) != b.get("outcomes", {}):
+        raise InputError(
+            f"{both} differ in a trait's type, link, categories or censoring, so their likelihoods "
+            "cannot be compared. Give them the same `model.traits`."
+        )
     same_units = math.isclose(a["fixed_determinant"], b["fixed_determinant"], abs_tol=1e-5)
     if first.restricted and not (
         _same(a["fixed"], b["fixed"]) and same_units and a["fixed_rank"] == b["fixed_rank"]

@@ -12,6 +12,7 @@ from genevalcli.inference.combinations import Combinations
 from genevalcli.inference.means import Row
 from genevalcli.model.building import Description
 from genevalcli.model.fixed import class_columns, slope_columns
+from genevalcli.model.fixed_priors import ShrunkEffect
 from genevalcli.model.fixed_settings import MEAN
 
 # Each degree of freedom costs two solves, and a test of thousands of herds says nothing new.
@@ -55,6 +56,13 @@ def wald_tests(combinations: Combinations, description: Description) -> pa.Table
             rows.append(
                 row | (_f_test(combinations, trait, hypothesis) if len(hypothesis) else nested)
             )
+    for one in description.effects:
+        if isinstance(one, ShrunkEffect):
+            rows += [
+                {"effect": one.source.name, "trait": description.traits[trait]}
+                | {"note": "not tested: it has a prior"}
+                for trait in sorted({part.trait for part in one.parts})
+            ]
     return pa.Table.from_pylist(rows, TESTS)
 
 

@@ -15,6 +15,7 @@ from genevalcli.errors import Key, SettingError, suggestion
 from genevalcli.model.building import Description
 from genevalcli.model.fixed import class_columns
 from genevalcli.model.fixed_design import TraitDesign
+from genevalcli.model.fixed_priors import ShrunkEffect
 from genevalcli.model.fixed_settings import MEAN, FixedClass, contains
 from genevalcli.model.levels import Levels, class_levels
 from genevalcli.model.needs import crossed
@@ -66,6 +67,16 @@ def _means(
     designs, table = description.fixed.designs, description.records.table
     names = [one.name for design in designs for one in design.classes if one.name != MEAN]
     if not any(contains(name, term) for name in names):
+        for one in description.effects:
+            if isinstance(one, ShrunkEffect) and contains(one.source.name, term):
+                cause = (
+                    "has a prior" if one.source.prior else "has no finite estimate, and is shrunk"
+                )
+                raise SettingError(
+                    key,
+                    f"'{one.source.name}' {cause}, so it has no adjusted means. Remove this "
+                    "request: fixed_effects.csv has its levels.",
+                )
         advice = suggestion(term, names) if names else "Add it to `model.fixed`."
         raise SettingError(key, f"'{term}' is not a fixed class. {advice}")
     for trait, design in enumerate(designs):

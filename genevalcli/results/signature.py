@@ -11,6 +11,7 @@ from genevalcli.model.fixed_settings import MEAN, Slopes
 from genevalcli.model.form import Covariance, Model
 from genevalcli.model.needs import crossed, effect_columns
 from genevalcli.model.random import RandomEffectOf
+from genevalcli.results.trait_tables import outcome_counts
 
 FREE = "free"
 
@@ -23,7 +24,7 @@ def fit_signature(config: Config, model: Model, description: Description) -> dic
     determinant = sum(one.log_determinant for one in description.groups)
     for trait, (name, design) in enumerate(zip(description.traits, designs, strict=True)):
         values = response[design.rows, trait]
-        sizes = np.abs(values - description.means[trait])
+        sizes = np.abs(values - values.mean())
         records[name] = [
             len(values),
             float(np.abs(values).mean()),
@@ -43,23 +44,36 @@ def fit_signature(config: Config, model: Model, description: Description) -> dic
     if description.groups:
         terms.append([None, [], f"groups {config.pedigree and config.pedigree.groups}"])
 
-    settings = config.model.residual
+    settings, categories = config.model.residual, description.records.traits.categories
     matrices = [
         _effect(one, term.covariance, description)
         for one, term in zip(description.effects, model.random, strict=True)
     ]
     return {
         "records": records,
+        "outcomes": _outcomes(model, description),
         "fixed": fixed,
         "fixed_determinant": float(determinant),
         "fixed_terms": terms,
-        "fixed_rank": model.rank,
+        "fixed_rank": model.rank + sum(len(one) - 2 for one in categories.values()),
         "variance_parameters": sum(map(_count, model.covariances)),
         "random": matrices,
         "weights": settings.weights,
         "residual_by": settings.by,
         "residual": [_entries(one) for one in model.residual.covariances],
     }
+
+
+def _outcomes(model: Model, description: Description) -> dict[str, Any]:
+    """How each trait that is not plainly Gaussian was read."""
+    counts, found = outcome_counts(description), {}
+    for one in model.outcomes:
+        name, link = (
+            description.traits[one.trait],
+            description.records.traits.settings[one.trait].link,
+        )
+        found[name] = [type(one).__name__, link, list(counts[name].values())]
+    return found
 
 
 def _columns(term: str) -> list[str]:

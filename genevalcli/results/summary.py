@@ -49,11 +49,15 @@ def _verdict(record: dict[str, Any]) -> list[str]:
     iterations = counted(record["iterations"], "iteration")
     if record["method"] == "reml":
         name = "REML" if record["likelihood"] == "restricted" else "Maximum likelihood"
+        name += " by Laplace's approximation" * (record["algorithm"] == "laplace")
         name += " with priors" * bool(record["priors"])
         return [f"{name} {ending} in {iterations}; log-likelihood {record['log_likelihood']:.4f}."]
     if record["method"] == "gibbs":
         chains = counted(record["config"]["gibbs"]["chains"], "chain")
         return [f"Gibbs sampling {ending}, with {chains} of {iterations}."]
+    if "estimates" in record:
+        reliabilities = record["reliability"].replace("none", "no")
+        return [f"The posterior mode {ending} in {iterations}, with {reliabilities} reliabilities."]
     how = "solved directly" if record["solver"] == "direct" else f"{ending} in {iterations}"
     return [
         f"BLUP {how}, with {'exact' if record['reliability'] == 'exact' else 'no'} reliabilities."

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, log_expit, log_ndtr, wrightomega
 
 from genevalcli.compiled import Floats, Floats2
 
@@ -38,6 +37,8 @@ def between(
     limits: Floats2, mean: Floats, variance: Floats, logistic: bool, movable: bool = False
 ) -> Cells:
     """The latent value lies between two limits, which are `movable` if they are thresholds."""
+    from scipy.special import log_expit, log_ndtr
+
     deviation = 1.0 if logistic else np.sqrt(variance)
     ends = (limits - mean) / deviation
     log_distribution = log_expit if logistic else log_ndtr
@@ -68,6 +69,8 @@ def between(
 
 def counted(counts: Floats, mean: Floats, variance: Floats) -> Cells:
     """Poisson with a log-normal rate, by Gauss-Hermite quadrature around each record's mode."""
+    from scipy.special import gammaln, wrightomega
+
     deviation = np.sqrt(variance)
     pull = wrightomega(np.log(variance) + mean + counts * variance)  # variance × rate, at the mode
     mode, width = (counts * variance - pull) / deviation, (1 + pull) ** -0.5

@@ -57,7 +57,9 @@ def refuse_biased(model: Model) -> None:
             if term.stands_for_fixed and not term.covariance.estimated:
                 continue
             for slot in {one.slot for one in term.columns if one.trait == outcome.trait}:
-                own = next(one for one in term.columns if (one.slot, one.trait) == (slot, outcome.trait))
+                own = next(
+                    one for one in term.columns if (one.slot, one.trait) == (slot, outcome.trait)
+                )
                 levels = term.slots[slot][rows if own.values is None else rows & (own.values != 0)]
                 typical = np.median(np.bincount(levels)[levels]) if len(levels) else np.inf
                 if typical * rate < LEAST_EVENTS:
@@ -73,7 +75,9 @@ def refuse_biased(model: Model) -> None:
 def _events(outcome: Outcome, rows: np.ndarray) -> tuple[float, str]:
     """How many a record has on average, and what they are."""
     if isinstance(outcome, Categories):
-        return 1 - np.bincount(outcome.codes[rows]).max() / rows.sum(), "outside the commonest category"
+        return 1 - np.bincount(
+            outcome.codes[rows]
+        ).max() / rows.sum(), "outside the commonest category"
     if isinstance(outcome, Limits):
         return np.isfinite(outcome.upper - outcome.lower)[rows].mean(), "with both limits"
     return outcome.counts[rows].mean(), "counted events"
@@ -105,13 +109,18 @@ class Coordinates:
             lower = np.tril(matrices[index][own]) * (not factored)
             lower[entries] = values
             floor = self._covariances[index].floor * np.eye(len(lower))
-            matrices[index][own] = lower @ lower.T + floor if factored else lower + np.tril(lower, -1).T
+            matrices[index][own] = (
+                lower @ lower.T + floor if factored else lower + np.tril(lower, -1).T
+            )
         return matrices
 
 
 class Laplace:
     def __init__(self, model: Model, design: Design, analysis: Analysis, restricted: bool) -> None:
-        self.coordinates, self.parameters = Coordinates(model.covariances), Parameters(model.covariances)
+        self.coordinates, self.parameters = (
+            Coordinates(model.covariances),
+            Parameters(model.covariances),
+        )
         self._posterior = posterior = Posterior(model, design, 1e-10)
         self._solver = Direct(posterior.weighted, design, analysis)
         self._solver.tolerance = 1e-10
@@ -196,8 +205,9 @@ def laplace(
     assert forecast.analysis
     check_identified(replace(model, outcomes=[]))
     likelihood = Laplace(model, design, forecast.analysis, options.likelihood == "restricted")
-    saved = checkpoints.restored(PART) or {"point": likelihood.coordinates.start, "round": 1}
-    point, iteration = np.asarray(saved["point"]), int(saved["round"])  # type: ignore[call-overload]
+    point, iteration = likelihood.coordinates.start, 1
+    if saved := checkpoints.restored(PART):
+        point, iteration = saved["point"], int(saved["round"])
     value = likelihood.objective(point)
     with progress("Laplace iteration", every_step=True) as report:
         while True:

@@ -76,7 +76,9 @@ class Posterior:
             else:
                 total -= np.trace(relationship.squares(block)) / 2
             random.append(term)
-        weighted = with_precisions(system, replace(self.weighted, random=random), records.precisions)
+        weighted = with_precisions(
+            system, replace(self.weighted, random=random), records.precisions
+        )
         return Point(solution, thresholds, records, weighted, float(total))
 
     def first_guess(self, solver: Direct | Iterative) -> Floats:

@@ -64,7 +64,8 @@ class LatentRecords:
         linked = (given * (1 - np.eye(len(means)))).any(axis=(0, 1))
 
         slopes, precisions = np.zeros(predictors.shape), np.zeros((*predictors.shape, len(means)))
-        value, found = 0.0, {}
+        found: dict[int, cells.Cells] = {}
+        value = 0.0
         if linked.any():
             block = np.flatnonzero(linked)
             value, own_slopes, own, found = self._block(
@@ -141,7 +142,8 @@ class LatentRecords:
     def _of_thresholds(
         self, found: dict[int, cells.Cells]
     ) -> tuple[list[tuple[int, Floats]], Floats, Floats2]:
-        shares, slopes, stiffness = [], [], np.zeros((len(self.start),) * 2)
+        slopes: list[float] = []
+        shares, stiffness = [], np.zeros((len(self.start),) * 2)
         for one in self._categorical:
             own, rows = found[one.trait], _rows(self._latent[one.trait])
             if own.shares is None or own.limit_slopes is None:

@@ -19,7 +19,9 @@ from genevalcli.model.relationship import RootedRelationship
 def by_record(model: Model) -> Model:
     """With a pattern for each record."""
     residual, each = model.residual, np.arange(len(model.response), dtype=np.uint32)
-    own = Residual(residual.covariances, each, model.observed, residual.covariance_of[residual.pattern])
+    own = Residual(
+        residual.covariances, each, model.observed, residual.covariance_of[residual.pattern]
+    )
     return replace(model, residual=own)
 
 
