@@ -12,6 +12,8 @@ from genevalcli.config.loading import ConfigLike, load_config
 from genevalcli.engines.blup import forecast_blup
 from genevalcli.engines.costs import Forecast, reml_cost, results_cost, what_would_fit
 from genevalcli.engines.gibbs.sampling import forecast_gibbs
+from genevalcli.engines.modes.fitting import forecast_mode
+from genevalcli.engines.modes.laplace import forecast_laplace
 from genevalcli.engines.reml.fitting import forecast_reml, identification
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
@@ -93,7 +95,9 @@ def _forecast(prepared: Prepared) -> Forecast:
 
     design = Design(model)
     system = System(model, design, [one.start for one in model.covariances])
-    if config.method == "blup":
+    if not model.gaussian:
+        forecast = (forecast_mode if config.method == "blup" else forecast_laplace)(system, solving)
+    elif config.method == "blup":
         forecast = forecast_blup(system, solving)
     else:
         forecast = forecast_reml(model, design, searching)
