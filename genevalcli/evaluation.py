@@ -21,6 +21,8 @@ from genevalcli.config.schema import Config
 from genevalcli.engines.blup import BlupOptions, blup
 from genevalcli.engines.fit import Fit
 from genevalcli.engines.gibbs.sampling import GibbsOptions, gibbs
+from genevalcli.engines.modes.fitting import Curvature, posterior_mode
+from genevalcli.engines.modes.laplace import laplace
 from genevalcli.engines.reml.fitting import Optimum, RemlOptions, reml
 from genevalcli.errors import ConvergenceWarning, InputError, counted
 from genevalcli.inference.requests import Inference
@@ -159,9 +161,13 @@ def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptio
     )
 
 
-def _fit(prepared: Prepared, checkpoints: Checkpoints) -> tuple[Fit, Optimum | None]:
+def _fit(prepared: Prepared, checkpoints: Checkpoints) -> tuple[Fit, Optimum | Curvature | None]:
     model, method = prepared.model, prepared.config.method
     solving, searching, sampling = engine_options(prepared.config)
+    if method == "blup" and not model.gaussian:
+        return posterior_mode(model, solving, checkpoints=checkpoints)
+    if method == "reml" and not model.gaussian:
+        return laplace(model, searching, solving, checkpoints)
     if method == "blup":
         return blup(model, solving, checkpoints=checkpoints), None
     if method == "reml":
