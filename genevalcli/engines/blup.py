@@ -51,12 +51,14 @@ def blup(
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> Fit:
     system = System(model, Design(model), matrices or [one.start for one in model.covariances])
-    forecast, approximating = _plan(system, options)
+    forecast, approximating = plan_blup(system, options)
     require_fit(forecast)
     fit = _solve(system, options, forecast, checkpoints)
-    if not approximating:
-        return fit
-    terms = list(map(without_vanished, model.random, system.matrices))
+    return with_approximate_errors(fit, system) if approximating else fit
+
+
+def with_approximate_errors(fit: Fit, system: System) -> Fit:
+    terms = list(map(without_vanished, system.model.random, system.matrices))
     errors = approximate_errors(system, terms)
     random = list(map(Estimates, (one.values for one in fit.solutions.random), errors))
     details = fit.details | {"reliability": "approximate"}
@@ -139,7 +141,7 @@ def without_vanished(term: RandomTerm, matrix: Floats2) -> RandomTerm:
 
 
 def forecast_blup(system: System, options: BlupOptions) -> Forecast:
-    return _plan(system, options)[0]
+    return plan_blup(system, options)[0]
 
 
 def refuse_impossible_reliabilities(model: Model, options: BlupOptions) -> None:
@@ -147,7 +149,7 @@ def refuse_impossible_reliabilities(model: Model, options: BlupOptions) -> None:
         raise SettingError(("blup", "reliability"), f"{reason}. Use `exact` or `none`.")
 
 
-def _plan(system: System, options: BlupOptions) -> tuple[Forecast, bool]:
+def plan_blup(system: System, options: BlupOptions) -> tuple[Forecast, bool]:
     """The work to be done, and whether it ends with approximate reliabilities."""
     model, asked = system.model, options.reliability == "approximate"
     refuse_impossible_reliabilities(model, options)
