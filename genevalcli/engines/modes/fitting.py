@@ -7,13 +7,25 @@ import numpy as np
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.compiled import Floats2
-from genevalcli.engines.blup import BlupOptions, forecast_blup, read_solutions
+from genevalcli.engines.blup import (
+    BlupOptions,
+    forecast_blup,
+    plan_blup,
+    read_solutions,
+    with_approximate_errors,
+)
 from genevalcli.engines.chances import Chances
 from genevalcli.engines.costs import Cost, Forecast, require_fit
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
 from genevalcli.engines.modes.newton import Posterior, Round
 from genevalcli.engines.modes.records import StudentRecords
-from genevalcli.engines.modes.solvers import Direct, Iterative, with_part_weights, with_precisions
+from genevalcli.engines.modes.solvers import (
+    Direct,
+    Iterative,
+    with_part_weights,
+    with_precisions,
+    with_whitening,
+)
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model
@@ -39,8 +51,18 @@ class Curvature:
     spread: Floats2
 
 
+@dataclass(frozen=True)
+class Plan:
+    forecast: Forecast  # it has an analysis if the direct solver has the last rounds
+    starts_iteratively: bool
+    approximating: bool
+
+
 def forecast_mode(system: System, options: BlupOptions) -> Forecast:
-    """The forecast has an analysis if the direct solver is to have the last rounds."""
+    return _plan(system, options).forecast
+
+
+def _plan(system: System, options: BlupOptions) -> Plan:
     model, generator = system.model, np.random.default_rng(0)
     # Entries of a precision that cancel at equal weights need their places too.
     random = [
@@ -50,26 +72,19 @@ def forecast_mode(system: System, options: BlupOptions) -> Forecast:
         for term in model.random
     ]
     system = System(replace(model, random=random), system.design, system.matrices)
-    forecast = forecast_blup(system, options)
+    forecast, approximating = plan_blup(system, options)
     cost, cells = forecast.cost, model.response.size
-    seconds = SOLVES * _iterative_cost(system, options).seconds
-    if forecast.analysis and not _starts_iteratively(system, options, forecast):
+    iterating = replace(options, solver="pcg", reliability="none")
+    seconds = SOLVES * forecast_blup(system, iterating).cost.seconds
+    # Where factorising is costly, it is kept for the end, where it gives the reliabilities.
+    dense = any(term.relationship.factor is not None for term in model.random)
+    costly = options.solver == "auto" and not dense and cost.seconds > 0.5 + 2 * seconds
+    if forecast.analysis and not costly:
         seconds = ROUNDS * cost.seconds / 3
     memory = cost.memory + cells * (CELL_BYTES + 32 * model.response.shape[1])
-    seconds += cost.seconds * bool(forecast.analysis) + ROUNDS * cells * CELL_SECONDS
-    return replace(forecast, cost=Cost(memory, seconds, cost.shared_seconds))
-
-
-def _iterative_cost(system: System, options: BlupOptions) -> Cost:
-    return forecast_blup(system, replace(options, solver="pcg", reliability="none")).cost
-
-
-def _starts_iteratively(system: System, options: BlupOptions, forecast: Forecast) -> bool:
-    """Where factorising is costly, it is kept for the end, where it gives the reliabilities."""
-    dense = any(term.relationship.factor is not None for term in system.model.random)
-    if options.solver == "direct" or dense:
-        return False
-    return forecast.cost.seconds > 1 + 3 * SOLVES * _iterative_cost(system, options).seconds
+    seconds += cost.seconds + ROUNDS * cells * CELL_SECONDS
+    forecast = replace(forecast, cost=Cost(memory, seconds, cost.shared_seconds))
+    return Plan(forecast, costly, approximating)
 
 
 def posterior_mode(
@@ -80,8 +95,8 @@ def posterior_mode(
 ) -> tuple[Fit, Curvature]:
     matrices = matrices or [one.start for one in model.covariances]
     design = Design(model)
-    system = System(model, design, matrices)
-    forecast = forecast_mode(system, options)
+    plan = _plan(System(model, design, matrices), options)
+    forecast = plan.forecast
     require_fit(forecast)
     if not forecast.analysis and any(one.relationship.factor is not None for one in model.random):
         model = in_spectral_form(model)
@@ -90,7 +105,7 @@ def posterior_mode(
     posterior.set_variances(matrices)
 
     solver: Direct | Iterative = Iterative(options.max_iterations)
-    if forecast.analysis and not _starts_iteratively(system, options, forecast):
+    if forecast.analysis and not plan.starts_iteratively:
         solver = Direct(posterior.weighted, design, forecast.analysis)
     if saved := checkpoints.restored(PART):
         solution, thresholds, done = saved["solution"], saved["thresholds"], int(saved["round"])
@@ -111,17 +126,23 @@ def posterior_mode(
             solver = Direct(posterior.weighted, design, forecast.analysis)
             solver.tolerance = 1e-3  # The iterative solver has done the work.
 
-    fit, curvature = read_mode(posterior, solver, last, options)
+    fit, curvature = _read_mode(posterior, solver, last, options)
+    del solver, last, posterior
+    if plan.approximating:
+        fit = with_approximate_errors(fit, with_whitening(curvature.system))
+    for direction in curvature.spread:
+        error = read_solutions(curvature.system, direction, None, matrices)
+        fit = replace(fit, solutions=_with_error(fit.solutions, error, model))
     unfinished = (
-        f"After {done:,} rounds of reweighting an effect may still be {last.error:.2g} standard "
-        "errors from the posterior mode. Raise `blup.max_iterations` if it was set, or use "
-        "`method: gibbs`."
+        f"After {done:,} rounds of reweighting an effect may still be "
+        f"{fit.details['solver_error_bound']:.2g} standard errors from the posterior mode. Raise "
+        "`blup.max_iterations` if it was set, or use `method: gibbs`."
     )
-    warnings = forecast.warnings + [unfinished] * (not last.converged)
+    warnings = forecast.warnings + [unfinished] * (not fit.converged)
     return replace(fit, iterations=done, warnings=warnings), curvature
 
 
-def read_mode(
+def _read_mode(
     posterior: Posterior, solver: Direct | Iterative, last: Round, options: BlupOptions
 ) -> tuple[Fit, Curvature]:
     model, records, system = posterior.model, posterior.records, last.origin.system
@@ -133,15 +154,13 @@ def read_mode(
     if isinstance(records, StudentRecords) and model.residual.covariances[0].tails:
         weights = records.weights
     inverted = None
-    if isinstance(solver, Direct) and options.reliability != "none":
+    if isinstance(solver, Direct) and options.reliability in ("auto", "exact"):
         inverted = solver.equations
         inverted.factor.invert()
     solutions = read_solutions(system, last.solution, inverted, matrices)
 
     root = np.linalg.inv(np.linalg.cholesky(last.threshold_information))
     spread = root @ last.following
-    for direction in spread:
-        solutions = _with_error(solutions, read_solutions(system, direction, None, matrices), model)
     thresholds = records.by_trait(last.thresholds)
     errors = records.by_trait(np.linalg.norm(root, axis=0))
     details = {"solver": solver.name, "reliability": "exact" if inverted else "none"}

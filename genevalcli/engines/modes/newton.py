@@ -1,7 +1,9 @@
 """The joint posterior mode of the effects and the thresholds, at given variances."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
@@ -24,6 +26,8 @@ SURE_STEP = 0.01
 HALVINGS = 30
 # An iterative solve may leave this share of the step that is expected.
 FORCING = 0.05
+# Under heavy tails, the rounds that settle which mode is sought, and the secants kept after them.
+PLAIN_ROUNDS, SECANTS = 8, 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,38 @@ class Round:
     origin: Point
     threshold_information: Floats2
     following: Floats2  # by threshold: how the solution follows a move of it
+
+
+class Secants:
+    """Limited-memory BFGS, around a solve with the equations.
+
+    Where a large deviation could be either a residual's or an animal's, the posterior is nearly
+    flat between the two, and reweighting alone would creep.
+    """
+
+    def __init__(self) -> None:
+        self._pairs: deque[tuple[Floats, Floats]] = deque(maxlen=SECANTS)
+        self._latest: tuple[Floats, Floats] | None = None
+        self._shares: list[float] = []
+
+    def note(self, point: Floats, slopes: Floats) -> None:
+        if self._latest:
+            step, fall = point - self._latest[0], self._latest[1] - slopes
+            if step @ fall > 0:
+                self._pairs.append((step, fall))
+        self._latest = point, slopes
+
+    def reduced(self, slopes: Floats) -> Floats:
+        self._shares = []
+        for step, fall in reversed(self._pairs):
+            self._shares.append(step @ slopes / (step @ fall))
+            slopes = slopes - self._shares[-1] * fall
+        return slopes
+
+    def corrected(self, solved: Floats) -> Floats:
+        for (step, fall), share in zip(self._pairs, reversed(self._shares), strict=True):
+            solved = solved + step * (share - fall @ solved / (step @ fall))
+        return solved
 
 
 class Posterior:
@@ -103,21 +139,26 @@ class Posterior:
     ) -> Iterator[Round]:
         """Newton's steps, until one has converged."""
         point, following = self.at(solution, thresholds), None
-        before, expected = np.inf, _first_step(self.model)
-        while True:
+        before, expected, rate = np.inf, _first_step(self.model), 0.0
+        heavy, secants = any(one.tails for one in self.model.covariances), Secants()
+        for done in count():
             system, records = point.system, point.records
             solver.update(system)
             slope = system.project(records.slopes)
             for index, term in system.random_terms():
                 blocks = (self.design.block(one, index) for one in (-point.solution, slope))
                 term.relationship.add_product(*blocks)
-            allowed = max(solver.tolerance / 2, FORCING * expected)
-            step, unsolved = solver.solve(slope, None, allowed)
+            slopes = np.append(slope, records.threshold_slopes)
+            if heavy and done >= PLAIN_ROUNDS:
+                secants.note(np.append(point.solution, point.thresholds), slopes)
+            side, threshold_side = np.split(secants.reduced(slopes), [len(slope)])
+            allowed = max(solver.tolerance * (1 - rate) / 2, FORCING * expected)
+            step, unsolved = solver.solve(side, None, allowed)
             sides, following, information = _threshold_equations(point, solver, following)
-            pull = records.threshold_slopes + sides @ step
-            move = np.linalg.solve(information, pull)
-            size = np.sqrt(max(step @ slope, 0) + move @ pull) + unsolved
-            step = step + move @ following
+            move = np.linalg.solve(information, threshold_side + sides @ step)
+            whole = secants.corrected(np.append(step + move @ following, move))
+            size = np.sqrt(max(whole @ slopes, 0)) + unsolved
+            step, move = np.split(whole, [len(slope)])
 
             # If the steps went on shrinking at this rate, their sum would be the error.
             rate = min(size / before if before < np.inf else 0.5, 0.99)

@@ -29,7 +29,14 @@ def with_precisions(system: System, model: Model, precisions: Floats3) -> System
     """For a model `by_record`. It has no `whitening`, which no solver needs."""
     system = copy(system)
     system.model, system.precisions = model, precisions
-    del system.whitening
+    vars(system).pop("whitening", None)
+    return system
+
+
+def with_whitening(system: System) -> System:
+    system, eye = copy(system), np.eye(system.precisions.shape[1])
+    padded = system.precisions * (1 + 1e-12 * eye) + 1e-100 * eye
+    system.whitening = np.linalg.cholesky(padded).mT * system.model.residual.observed[:, None]
     return system
 
 
