@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from genevalcli.equations.system import System
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import (
     available_memory,
@@ -165,18 +164,13 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
     return Cost(memory, setup + factorising + others, factorising)
 
 
-def solver_iterations(system: System) -> int:
-    # Iterations grow as the root of the condition number, which a small residual drives up.
-    stiffness = max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10)
-    return int(110 * np.sqrt(stiffness * max(1, sum(term.width for term in system.model.random))))
+def draws_pay(model: Model, analysis: Analysis) -> bool:
+    """Whether a dozen sets of simulated records cost less than the inversions that they save."""
+    return 6 * _information_seconds(Sizes.of(model), analysis) < 2 * analysis.seconds
 
 
-def iterative_cost(model: Model, iterations: int) -> Cost:
-    size = Sizes.of(model, spectral=True)
-    blocks = sum(term.levels * term.width**2 for term in model.terms)
-    # Nine vectors at work, and the two copies of three of them that checkpoints hold.
-    memory = 8 * (15 * size.equations + 2 * size.cells + 2 * blocks) + 20 * size.dense_entries
-    return Cost(memory, (iterations + 15) * product_seconds(size))
+def _information_seconds(size: Sizes, analysis: Analysis) -> float:
+    return (size.parameters + 4) * (2e-9 * size.records * size.columns + 2.5e-10 * analysis.stored)
 
 
 def sweeps_per_effective_draw(model: Model) -> int:

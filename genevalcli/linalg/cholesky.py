@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Longs
+from genevalcli.compiled import Floats, Floats2, Longs
 from genevalcli.linalg.factorisation import factorise_panels
 from genevalcli.linalg.panels import MOST_CHUNK_ROWS
 from genevalcli.linalg.schedule import schedule, spread, useful_threads
@@ -67,6 +67,12 @@ class Factor:
     def backward(self, halves: np.ndarray) -> np.ndarray:
         """P'L'⁻¹ times them. Of standard normals, that is a draw with covariance C⁻¹."""
         return self._substitute(np.array(halves, float, order="C"), False)[self.analysis.position]
+
+    def quadratic_form(self, columns: Floats2, threads: int = 1) -> Floats2:
+        """B'C⁻¹B, with the columns of B shared among threads."""
+        parts = np.array_split(columns, max(1, min(threads, columns.shape[1])), axis=1)
+        halves = spread(self.forward, parts, threads)
+        return np.block(spread(lambda one: [one.T @ other for other in halves], halves, threads))
 
     def whiten(self, vector: Floats) -> Floats:
         """L'P times a vector, which undoes `backward`."""

@@ -8,19 +8,22 @@ from typing import Literal
 import numpy as np
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints, State
+from genevalcli.compiled import Floats2
 from genevalcli.engines.blup import BlupOptions, blup, read_solutions
 from genevalcli.engines.costs import (
     REML_ROUNDS,
     Cost,
     Forecast,
+    draws_pay,
     ordering_cost,
     reml_cost,
     require_fit,
 )
 from genevalcli.engines.fit import Fit
 from genevalcli.engines.gibbs_costs import gibbs_cost
-from genevalcli.engines.reml.likelihood import Likelihood
-from genevalcli.engines.reml.search import Round, Search
+from genevalcli.engines.reml.likelihood import Likelihood, Point
+from genevalcli.engines.reml.search import Round, Search, default_tolerance
+from genevalcli.engines.reml.starts import MOST_RATIOS, Expectations, along_ratio, has_one_ratio
 from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
@@ -32,6 +35,8 @@ from genevalcli.progress import progress
 # Before sampling, identifiability is checked on models of up to this many equations.
 MOST_CHECKED = 1_000_000
 PART = "reml"
+# Seconds of one factorisation, below which inversions are not worth saving.
+LEAST_SAVING = 0.02
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,15 @@ def reml(
         start, first = likelihood.evaluate(likelihood.parameters.start), 1
         refuse_unidentified(likelihood, start)
 
+    if _saves_inversions(options, analysis):
+        if not has_one_ratio(model):
+            if restricted and draws_pay(model, analysis):
+                search.expectations = Expectations(likelihood)
+            start = start if saved else search.approach(start)
+        elif not saved or "trail" in saved:
+            trail = saved["trail"] if saved else np.zeros((0, 3))
+            start = _best_ratio(likelihood, start, trail, checkpoints)
+
     rounds = islice(search.rounds(start), max(options.max_iterations - first, 0) + 1)
     with progress("REML iteration", every_step=True) as report:
         for iterations, last in enumerate(rounds, first):
@@ -111,6 +125,27 @@ def reml(
         warnings=fit.warnings + [unfinished] * (not last.converged),
     )
     return fit, Optimum(likelihood, last)
+
+
+def _saves_inversions(options: RemlOptions, analysis: Analysis) -> bool:
+    """A low limit on iterations asks for those very iterations, from the values given."""
+    return (
+        options.algorithm == "ai"
+        and options.max_iterations >= MOST_RATIOS
+        and analysis.seconds > LEAST_SAVING
+    )
+
+
+def _best_ratio(
+    likelihood: Likelihood, start: Point, trail: Floats2, checkpoints: Checkpoints
+) -> Point:
+    points = along_ratio(likelihood, start, trail, default_tolerance(likelihood.observations))
+    with progress("REML start", every_step=True) as report:
+        for point, before in points:
+            state: State = {"theta": point.theta, "iteration": 1, "newton": True, "trail": before}
+            checkpoints.offer(PART, partial(dict, state), insist=True)
+            report(len(before) + 1, f"log-likelihood {point.log_likelihood:.6f}")
+    return point
 
 
 def _state(search: Search, last: Round, iteration: int) -> State:

@@ -5,6 +5,7 @@
 That is the restricted one. The full one has p = 0, and only the random effects in log|C|.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +13,11 @@ from scipy.linalg import cho_solve
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.reml.parameters import Parameters
+from genevalcli.engines.reml.working import WorkingVariables
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
+from genevalcli.linalg.schedule import spread
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import Model
 
@@ -28,6 +31,7 @@ class Point:
     solution: Floats
     weighed_residuals: Floats2  # R⁻¹e, which equals Py
     log_likelihood: float
+    quadratic: float = np.nan  # y'Py
 
 
 class Likelihood:
@@ -44,7 +48,8 @@ class Likelihood:
             else DirectEquations(model, design, analysis, random_only=True)
         )
         self.parameters = Parameters(model.covariances)
-        self._latest: tuple[Point, tuple[Floats2, Floats]] | None = None
+        self._latest: tuple[Point, tuple[Floats2, Floats, Floats]] | None = None
+        self._working = WorkingVariables(model, design, self.parameters)
         self.observations = int(model.observed.sum())
         self._constant = (
             (self.observations - restricted * model.rank) * np.log(2 * np.pi)
@@ -64,7 +69,7 @@ class Likelihood:
             log_determinant = self._traced.factorise(system)
         solution, weighed, quadratic = self._solve(system, self.model.response)
         total = self._constant + log_determinant + system.residual_log_determinant + quadratic
-        return Point(theta, system, solution, weighed, -float(total) / 2)
+        return Point(theta, system, solution, weighed, -float(total) / 2, quadratic)
 
     def noise(self, point: Point) -> float:
         """The rounding error in l, which grows with the observations and with any stiffness."""
@@ -82,44 +87,41 @@ class Likelihood:
 
         F holds the working variables (∂V/∂θ) Py. Another `response` may stand in for y.
         """
+        system, threads = point.system, self.equations.factor.threads
         if response is not None:
-            return self._information(point.system, *self._solve(point.system, response)[:2])
+            return self._information(system, *self._solve(system, response)[:2], threads)[:2]
         if self._latest is None or self._latest[0] is not point:
-            self._latest = (
-                point,
-                self._information(point.system, point.solution, point.weighed_residuals),
-            )
-        return self._latest[1]
+            found = self._information(system, point.solution, point.weighed_residuals, threads)
+            self._latest = point, found
+        return self._latest[1][:2]
+
+    def expectations(
+        self, point: Point, responses: Sequence[Callable[[], Floats2]]
+    ) -> tuple[Floats2, Floats]:
+        """Fisher's information and the restricted score, from records drawn at the point.
+
+        Neither needs the inverse. The score is the data's squares less their expectation.
+        """
+
+        def measure(draw: Callable[[], Floats2]) -> tuple[Floats2, Floats, Floats]:
+            return self._information(point.system, *self._solve(point.system, draw())[:2], 1)
+
+        self.information(point)
+        assert self._latest
+        found = spread(measure, responses, self.equations.factor.threads)
+        information, _, squares = (np.mean(part, axis=0) for part in zip(*found, strict=True))
+        return information, self._latest[1][2] - squares
 
     def _information(
-        self, system: System, solution: Floats, weighed: Floats2
-    ) -> tuple[Floats2, Floats]:
-        model, design = self.model, self.design
-        working = np.zeros((len(self.parameters), *design.shape))
-        for block in self.parameters.blocks:
-            term = len(model.fixed) + block.index
-            if block.index < len(model.random):
-                related = self.related_sums(system, solution, term)
-            for variable, direction in zip(working[block.span], block.directions, strict=True):
-                if block.index < len(model.random):
-                    effects = np.zeros(design.size)
-                    design.block(effects, term)[:] = related @ direction
-                    variable[:] = design.expand(effects)
-                else:
-                    own = model.residual.covariance_of == block.index - len(model.random)
-                    variable[:] = weighed @ direction * own[model.residual.pattern, None]
-
-        flat = working.reshape(len(working), design.shape[0] * design.shape[1])
-        total = np.empty((len(working), len(working)))
-        sides = np.empty((design.size, len(working)))
-        for index, variable in enumerate(working):
-            weighed = system.weigh(variable)
-            total[index, : index + 1] = total[: index + 1, index] = (
-                flat[: index + 1] @ weighed.ravel()
-            )
-            sides[:, index] = system.project(weighed)
-        explained = self.equations.factor.forward(sides)
-        return (total - explained.T @ explained) / 2, np.diag(total) / 2
+        self, system: System, solution: Floats, weighed: Floats2, threads: int
+    ) -> tuple[Floats2, Floats, Floats]:
+        related = np.zeros(self.design.size)
+        for index, term in system.random_terms():
+            if term.covariance.estimated:
+                self.design.block(related, index)[:] = self.related_sums(system, solution, index)
+        total, sides, squares = self._working.sums(system, related, weighed, threads)
+        explained = self.equations.factor.quadratic_form(sides, threads)
+        return (total - explained) / 2, np.diag(total) / 2, squares / 2
 
     def related_sums(self, system: System, solution: Floats, term: int) -> Floats2:
         """K Z'Py, which needs no product with K because w = K Z'Py Λ."""

@@ -20,6 +20,17 @@ def positive_definite(information: Floats2) -> Floats2:
     return (vectors * np.maximum(np.abs(values), 1e-10)) @ vectors.T * np.outer(scale, scale)
 
 
+def excess_curvature(average: Floats2, fisher: Floats2) -> Floats2:
+    """What the true curvature, twice the average information less Fisher's, adds to the former.
+
+    It may take away half at most, since a parameter that few data bear on has a noisy estimate.
+    """
+    root = np.linalg.cholesky(positive_definite(average))
+    whitening = np.linalg.inv(root)
+    values, vectors = np.linalg.eigh(whitening @ (average - fisher) @ whitening.T)
+    return (root @ vectors * np.maximum(values, -0.5)) @ (root @ vectors).T
+
+
 def with_secants(curvature: Floats2, secants: Sequence[tuple[Floats, Floats]]) -> Floats2:
     """BFGS corrections from recent steps and the falls in gradient over them.
 
