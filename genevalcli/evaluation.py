@@ -8,11 +8,12 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
@@ -40,7 +41,9 @@ from genevalcli.machine import available_threads, peak_memory, using_threads
 from genevalcli.model.building import Description, build_model
 from genevalcli.model.form import Model
 from genevalcli.model.records import read_records
+from genevalcli.ranks import launched_ranks
 from genevalcli.results.collection import Results
+from genevalcli.results.earlier import earlier_effects
 from genevalcli.results.effect_tables import effect_tables
 from genevalcli.results.parameters import Definitions
 from genevalcli.results.record import run_record
@@ -59,6 +62,7 @@ class Prepared:
     description: Description
     definitions: Definitions
     inference: Inference
+    start: Path | None  # the earlier results that the iterative solver starts from
 
     @property
     def inputs(self) -> list[str]:
@@ -95,11 +99,19 @@ def run(
         if folder:
             checkpoints = file = CheckpointFile(folder, partial(_identity, prepared))
             held.enter_context(file.in_use(resume))
+        ranks = launched_ranks.get()
+        if ranks.waiting and loaded.config.method == "gibbs":
+            sampling = engine_options(loaded.config)[2]
+            job = partial(_sample_beside, prepared.model, sampling, folder, _identity(prepared))
+            ranks.assign(job, lambda _: resume)
         fit, tables, record = _evaluate(prepared, checkpoints, clock)
+        peaks = _peaks_of_other_ranks(record)
 
         def finish_record() -> None:
-            record.update(threads=threads, ranks=1, seconds=clock.seconds())
-            record["peak_memory_bytes"] = peak_memory()
+            record.update(threads=threads, ranks=1 + len(peaks), seconds=clock.seconds())
+            record["peak_memory_bytes"] = max([peak_memory(), *peaks])
+            if peaks:
+                record["peak_memory_bytes_by_rank"] = [peak_memory(), *peaks]
 
         if folder is None:
             finish_record()
@@ -127,7 +139,8 @@ def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepar
         model, description = build_model(config, records, loaded.folder)
         definitions = Definitions(model, description, config.inference.functions)
         inference = Inference(config, model, description)
-    prepared = Prepared(config, model, description, definitions, inference)
+    start = loaded.folder / Path(config.blup.start).expanduser() if config.blup.start else None
+    prepared = Prepared(config, model, description, definitions, inference, start)
     if folder:
         check_folder(folder, _table_names(config), prepared.inputs)
     pa.default_memory_pool().release_unused()
@@ -153,9 +166,39 @@ def _evaluate(
     return fit, tables, record
 
 
+def _sample_beside(
+    model: Model, options: GibbsOptions, folder: Path | None, identity: dict[str, str], resume: bool
+) -> None:
+    """Run another rank's share of the chains. Only rank 0 judges their draws."""
+    assert folder
+    file = CheckpointFile(folder, lambda: identity, launched_ranks.get().rank)
+    with file.in_use(resume):
+        gibbs(model, options, lambda _: ([], np.zeros((0, 0, 0))), file)
+
+
+def _peaks_of_other_ranks(record: dict[str, Any]) -> list[int]:
+    """Their peak memory or, if they had no work, a warning in the record."""
+    ranks = launched_ranks.get()
+    if ranks.used:
+        ranks.waiting = True
+        ranks.assign(_gather_peaks, lambda _: None)
+        ranks.waiting, ranks.used = True, False
+        return _gather_peaks()[1:]
+    if ranks.size > 1:
+        record["warnings"].append(
+            f"One of the {ranks.size} ranks did all the work. Ranks share only Gibbs chains, Monte "
+            "Carlo REML, and `solver: pcg` on Gaussian traits with independent or pedigree effects."
+        )
+    return []
+
+
+def _gather_peaks(_: None = None) -> list[int]:
+    return launched_ranks.get().gather(peak_memory())
+
+
 def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptions]:
     return (
-        BlupOptions(**config.blup.model_dump()),
+        BlupOptions(**config.blup.model_dump(exclude={"start"})),
         RemlOptions(**config.reml.model_dump()),
         GibbsOptions(**config.gibbs.model_dump(exclude={"sampler"})),
     )
@@ -164,6 +207,10 @@ def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptio
 def _fit(prepared: Prepared, checkpoints: Checkpoints) -> tuple[Fit, Optimum | Curvature | None]:
     model, method = prepared.model, prepared.config.method
     solving, searching, sampling = engine_options(prepared.config)
+    if prepared.start:
+        solving = replace(
+            solving, start=partial(earlier_effects, prepared.start, model, prepared.description)
+        )
     if method == "blup" and not model.gaussian:
         return posterior_mode(model, solving, checkpoints=checkpoints)
     if method == "reml" and not model.gaussian:
@@ -186,7 +233,7 @@ def _identity(prepared: Prepared) -> dict[str, str]:
         inputs.append(f"{list(frame.columns)} {hashlib.sha256(rows).hexdigest()}")
 
     free: dict[str, Any] = dict.fromkeys(["output", "report", "inference"], True)
-    free |= {section: {"max_iterations"} for section in ("blup", "reml")}
+    free |= {section: {"max_iterations", "start"} for section in ("blup", "reml")}
     settings = prepared.config.model_dump(mode="json", exclude=free, fallback=note_frame)
     return {
         subject: hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from genevalcli.errors import InputError
 from genevalcli.grants import granted_cores, granted_memory
+from genevalcli.ranks import launched_ranks
 
 _T = TypeVar("_T")
 
@@ -23,7 +24,10 @@ granted_threads = ContextVar("granted_threads", default=1)
 
 def available_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min([cores or 1, *granted_cores()])
+    threads = min([cores or 1, *granted_cores()])
+    # SLURM's count is for one rank, and any other for all that run on these cores.
+    sharing = 1 if "SLURM_CPUS_PER_TASK" in os.environ else launched_ranks.get().neighbours
+    return max(1, threads // sharing)
 
 
 @contextmanager

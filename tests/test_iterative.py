@@ -43,8 +43,10 @@ class DenseVectors:
     def turn(self, step, ratio):
         self.x, self.p = self.x + step * self.p, self.r + ratio * self.p
 
-    def finish(self):
+    def solution(self):
         return self.x
+
+    finish = solution
 
     def saved(self):
         return np.array([self.x, self.r, self.p])

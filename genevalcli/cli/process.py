@@ -6,8 +6,9 @@ import os
 import signal
 import sys
 import threading
+import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
@@ -20,6 +21,9 @@ FAILED = 1
 BAD_INPUT = 2
 UNCONVERGED = 3
 STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
+
+# While this process is one of several ranks, what takes its last message and exit status.
+end_with_others: Callable[[str, int], NoReturn] | None = None
 
 
 @contextmanager
@@ -46,7 +50,7 @@ def command_process(quiet: bool) -> Iterator[None]:
         fail(f"Error: {error}", FAILED)
     except Exception as error:
         if os.environ.get("GENEVAL_DEBUG"):
-            raise
+            fail(traceback.format_exc(), FAILED)
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         fail(f"Error: geneval failed ({cause}). Set GENEVAL_DEBUG=1 to see where.", FAILED)
     finally:
@@ -55,6 +59,8 @@ def command_process(quiet: bool) -> Iterator[None]:
 
 
 def fail(message: str, status: int) -> NoReturn:
+    if end_with_others:
+        end_with_others(message, status)
     with finishing(), suppress(OSError):
         click.echo(message, err=True)
     _drop_unwritten_output()
@@ -96,8 +102,16 @@ def _watch_signals() -> None:
 
 def _stop_on(numbers: list[signal.Signals]) -> NoReturn:
     number = signal.sigwait(numbers)
+    message = f"Stopped by {signal.Signals(number).name}."
     try:
-        message = " ".join([f"Stopped by {signal.Signals(number).name}.", *prepare_to_stop()])
-        os.write(2, os.fsencode("\n" * os.isatty(2) + message + "\n"))
+        if end_with_others:
+            end_with_others(message, 128 + number)
+        say_last(message)
     finally:
         os._exit(128 + number)
+
+
+def say_last(message: str) -> None:
+    """Save what can be saved, from any thread, and print the message with what came of that."""
+    message = " ".join([message, *prepare_to_stop()])
+    os.write(2, os.fsencode("\n" * os.isatty(2) + message + "\n"))

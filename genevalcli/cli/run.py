@@ -1,5 +1,6 @@
 """The `geneval run` command."""
 
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
@@ -25,14 +26,23 @@ def run(
     quiet: bool,
 ) -> None:
     """Run the evaluation that CONFIG describes."""
-    with command_process(quiet), long_lists_in_a_file():
+    with command_process(quiet), long_lists_in_a_file(), ExitStack() as launch:
+        from genevalcli.cli.launch import joined
+        from genevalcli.ranks import MpiRanks
+
+        ranks = launch.enter_context(joined((config, output, overrides, resume)))
         from genevalcli import evaluation
 
+        if isinstance(ranks, MpiRanks) and ranks.rank:
+            with evaluation.thread_limit(threads):
+                ranks.serve()
+            return
         results = evaluation.run(
             config, output=output, overrides=overrides, threads=threads, resume=resume
         )
         if not quiet:
-            click.echo(results)
+            with suppress(BrokenPipeError):  # Only the closing summary is lost.
+                click.echo(results)
     if not results.converged:
         reasons = " ".join(results.run["warnings"])
         fail(f"Not converged. {reasons} This run's files are in {results.folder}.", UNCONVERGED)

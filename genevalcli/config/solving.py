@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal
 
-from genevalcli.config.types import AnyCase, Count, Section
+from genevalcli.config.types import AnyCase, Count, Name, Section
 
 
 class BlupSettings(Section):
     solver: Annotated[Literal["auto", "direct", "pcg"], AnyCase] = "auto"
     reliability: Annotated[Literal["auto", "exact", "approximate", "none"], AnyCase] = "auto"
     max_iterations: Count = 20_000
+    start: Name | None = None  # an earlier run's results folder
 
 
 class RemlSettings(Section):

@@ -1,5 +1,6 @@
 """BLUP at given variances, by the direct or the iterative solver."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -21,15 +22,15 @@ from genevalcli.engines.reliability.approximation import (
     approximation_cost,
     obstacle,
 )
+from genevalcli.engines.solving import solve_iteratively
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
-from genevalcli.equations.iterative import IterativeSolver
+from genevalcli.equations.parts import ranks_for
 from genevalcli.equations.system import System
 from genevalcli.errors import SettingError
 from genevalcli.machine import held_memory, memory_text, spare_memory
 from genevalcli.model.form import Model, RandomTerm
 from genevalcli.model.spectral import in_spectral_form
-from genevalcli.progress import progress
 
 # `reliability: auto` approximates reliabilities if exact ones would take longer than this.
 LONGEST_INVERSION = 4 * 3600
@@ -42,6 +43,8 @@ class BlupOptions:
     solver: Literal["auto", "direct", "pcg"]
     reliability: Literal["auto", "exact", "approximate", "none"]
     max_iterations: int
+    # Gives effects by term, level and component for the iterative solver to start from.
+    start: Callable[[], list[Floats2] | None] | None = None
 
 
 def blup(
@@ -81,15 +84,13 @@ def _solve(
         details = {"solver": "direct", "reliability": "exact" if exact else "none"}
         return Fit(solutions, Variances(system.matrices), True, 1, details=details)
 
+    earlier = options.start() if options.start else None
     if any(term.relationship.factor is not None for term in model.random):
         model = in_spectral_form(model)
         system = System(model, Design(model), system.matrices)
-    with progress("Solver iteration") as report:
-        result = IterativeSolver(system).solve(
-            max_iterations=options.max_iterations,
-            report=lambda done, error: report(done, f"error {error:.1e}"),
-            checkpoints=checkpoints,
-        )
+    start = None if earlier is None else _start_from(system, earlier)
+    del earlier
+    result, details = solve_iteratively(system, options.max_iterations, start, checkpoints)
     if not result.converged:
         warnings.append(
             f"After {result.iterations:,} iterations a breeding value may still be "
@@ -101,9 +102,18 @@ def _solve(
         Variances(system.matrices),
         result.converged,
         result.iterations,
-        details={"solver": "pcg", "reliability": "none", "solver_error_bound": result.error},
+        details={"solver": "pcg", "reliability": "none"} | details,
         warnings=warnings,
     )
+
+
+def _start_from(system: System, effects: list[Floats2]) -> Floats:
+    """From effects by term. One that is restated in spectral form starts at zero."""
+    start = np.zeros(system.design.size)
+    for index, (term, own) in enumerate(zip(system.model.terms, effects, strict=True)):
+        if getattr(term, "mapping", None) is None:
+            system.design.block(start, index)[:] = own
+    return system.from_effects(start)
 
 
 def read_solutions(
@@ -172,6 +182,8 @@ def _choose_solver(system: System, options: BlupOptions) -> Forecast:
     if options.solver == "pcg":
         return pcg
     insisted = options.solver == "direct" or options.reliability == "exact"
+    if ranks_for(model) > 1 and not (insisted or inverting):
+        return pcg
     others = {"`blup: {solver: pcg}`, which gives no exact reliabilities,": pcg.cost}
 
     # Ordering is itself costly, so it is skipped where even the cheapest direct solve would lose.

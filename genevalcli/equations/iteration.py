@@ -89,8 +89,12 @@ class Iteration:
 
         shares = list(self._spread(descend, self._spans))
         sums = ranks.sum(sum(shares[:-1] if ranks.rank else shares))
-        self._coarse = preconditioner.coarse_solution(sums)
-        return float(sums[0] + sums @ self._coarse)
+        # One rank solves, since another kind of processor could round differently.
+        coarse = np.zeros(len(sums)) if ranks.rank else preconditioner.coarse_solution(sums)
+        coarse[0] = 0 if ranks.rank else sums[0] + sums @ coarse
+        self._coarse = ranks.sum(coarse)
+        product, self._coarse[0] = float(self._coarse[0]), 0
+        return product
 
     def turn(self, step: float, ratio: float) -> None:
         coarse, loadings = self._equations.preconditioner.blocks.coarse, self._equations.loadings

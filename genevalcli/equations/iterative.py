@@ -1,6 +1,5 @@
 """The equations solved by conjugate gradients, iterating on the data."""
 
-from collections.abc import Callable
 from copy import copy
 
 import numpy as np
@@ -13,7 +12,7 @@ from genevalcli.equations.places import find_places
 from genevalcli.equations.preconditioner import Preconditioner, coarse_equations
 from genevalcli.equations.strips import Layout, strip_count
 from genevalcli.equations.system import System
-from genevalcli.linalg.conjugate_gradients import Solution, conjugate_gradients
+from genevalcli.linalg.conjugate_gradients import Report, Solution, conjugate_gradients
 from genevalcli.machine import thread_team
 from genevalcli.model.form import Model, RandomTerm
 
@@ -41,7 +40,7 @@ class IterativeSolver:
         # An effect's error is at most its standard error times the error's energy norm, and the
         # standard error is at most the effect's prior SD.
         self.tolerance = ERROR_BOUND / np.sqrt(widest)
-        self._layout = Layout(model, places, strips, part.common or [0] * len(model.terms))
+        self._layout = Layout(model, places, strips, part.common)
         self._aggregated = coarse_equations(model, self._layout, places)
         del places
         self._data, self._roots = self._layout.data(model), self._layout.roots(model)
@@ -77,7 +76,7 @@ class IterativeSolver:
         *,
         tolerance: float | None = None,
         max_iterations: int = MAX_ITERATIONS,
-        report: Callable[[int, float], None] = lambda *_: None,
+        report: Report = lambda *_: None,
         checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> Solution:
         """Solve until sqrt(e'Ce) is below `tolerance`, where e is the error.

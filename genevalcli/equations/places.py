@@ -5,6 +5,7 @@ its first record is, and places that share animals or dams are numbered together
 sires then joins one run of places to the next.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,12 +36,12 @@ class Places:
     aggregates: list[np.ndarray]
     aggregate_counts: list[int]
 
-    def pieces(self, count: int) -> Indices:
-        """The piece of each place, in runs of about equal work."""
-        size = 1 + max(int(one.max(initial=0)) for one in (self.records, *self.levels))
+    def pieces(self, shares: Sequence[float]) -> Indices:
+        """The piece of each place: runs of them, with about these shares of the work."""
+        size = 1 + max(int(one.max(initial=0)) for one in (self.records, *self.levels, *self.rows))
         work = np.sum([tally(one, size) for one in (self.records, *self.rows)], axis=0)
-        before = np.cumsum(work) - work / 2
-        return np.minimum(before * count / work.sum(), count - 1).astype(np.uint32)
+        ends = np.cumsum(shares[:-1]) / np.sum(shares) * work.sum()
+        return np.searchsorted(ends, np.cumsum(work) - work / 2).astype(np.uint32)
 
 
 class _Family(NamedTuple):

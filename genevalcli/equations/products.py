@@ -134,7 +134,13 @@ def _unload(loading: Floats2, entries: Floats, width: int, kept: Floats) -> None
 
 @helper
 def _add_row(
-    roots: SparseRows, first: int, length: int, term: Longs2, vector: Floats, out: Floats, width: int
+    roots: SparseRows,
+    first: int,
+    length: int,
+    term: Longs2,
+    vector: Floats,
+    out: Floats,
+    width: int,
 ) -> float:
     _, columns, values = roots
     energy, shared, spare = 0.0, term[SHARED], term[SPARE]
@@ -235,7 +241,9 @@ def add_product(
         elif width == 3:
             energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, 3)
         else:
-            energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, width)
+            energy += _finish(
+                roots, rooted, term, loading, vector[start:], out[start:], kept, width
+            )
     return energy
 
 

@@ -37,15 +37,16 @@ Identity = Callable[[], dict[str, str]]
 class CheckpointFile(Checkpoints):
     """Holds a recent copy of each part's state, so that saving never waits for the work."""
 
-    def __init__(self, folder: Path, identity: Identity) -> None:
-        self._folder, self._path, self._identity = folder, folder / CHECKPOINT, cache(identity)
+    def __init__(self, folder: Path, identity: Identity, rank: int = 0) -> None:
+        self._folder, self._identity = folder, cache(identity)
+        self._path = folder / (CHECKPOINT.with_suffix(f".{rank}.npz") if rank else CHECKPOINT)
         self._states: dict[str, State] = {}
         self._restored: dict[str, Restored] = {}
         self._next_copy: dict[str, float] = {}
         self._interval = _interval()
         self._next_write = time.monotonic() + self._interval
         self._writing = threading.RLock()
-        self._closed = False
+        self._closed = self._kept = False
 
     def restored(self, part: str) -> Restored | None:
         return self._restored.pop(part, None)
@@ -63,6 +64,11 @@ class CheckpointFile(Checkpoints):
             finally:
                 self._writing.release()
 
+    def keep(self) -> None:
+        with self._writing:
+            self._write()
+            self._kept = True
+
     @contextmanager
     def in_use(self, resume: bool) -> Iterator[None]:
         """Save if the work inside is stopped, and remove the file if it ends."""
@@ -78,7 +84,9 @@ class CheckpointFile(Checkpoints):
             self._close()
             raise
         self._states.clear()
-        self._path.unlink(missing_ok=True)
+        if not self._kept:
+            for path in self._path.parent.glob(f"{self._path.stem}.*npz"):  # Rank 0's clears all.
+                path.unlink(missing_ok=True)
 
     def _close(self) -> str | None:
         with self._writing:
@@ -98,7 +106,7 @@ class CheckpointFile(Checkpoints):
         arrays = {
             f"{part}/{name}": value for part in states for name, value in states[part].items()
         }
-        draft = self._folder / SCRATCH / "checkpoint.npz"
+        draft = self._folder / SCRATCH / self._path.name
         with writing_to(self._folder):
             draft.parent.mkdir(exist_ok=True)
             np.savez(draft, header=json.dumps(header), **arrays)

@@ -15,6 +15,9 @@ PART = "solver"
 # as it falls, and a start can have a small residual and yet a large error.
 LEAST_FALL = 1e-3
 
+# Takes the iterations done, the bound on the error, and a way to get the solution so far.
+Report = Callable[[int, float, Callable[[], Floats]], None]
+
 
 class Vectors(Protocol):
     """The solution x, which starts at zero, its residual r, and the direction p."""
@@ -30,7 +33,10 @@ class Vectors(Protocol):
     def turn(self, step: float, ratio: float) -> None:
         """Add `step` times p to x, and then make p = z + `ratio` p."""
 
-    def finish(self) -> Floats: ...
+    def solution(self) -> Floats: ...
+
+    def finish(self) -> Floats:
+        """As `solution`, when the other vectors are no longer needed."""
 
     def saved(self) -> Floats2: ...
 
@@ -52,7 +58,7 @@ def conjugate_gradients(
     *,
     tolerance: float,
     max_iterations: int,
-    report: Callable[[int, float], None],
+    report: Report,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     known_eigenvalue: float | None = None,
 ) -> Solution:
@@ -102,7 +108,7 @@ def conjugate_gradients(
         if product * phi < eigenvalue * tolerance**2 or iteration % 25 == 0:
             eigenvalue = min(eigenvalue, _smallest_ritz_value(np.array(steps), np.array(ratios)))
         error = np.sqrt(product * phi / eigenvalue)
-        report(iteration, error)
+        report(iteration, error, vectors.solution)
         # Far enough below the tolerance, the residual may be mere rounding, and not fall further.
         if error < tolerance and (product <= enough or error < tolerance * LEAST_FALL):
             break

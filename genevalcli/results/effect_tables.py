@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from genevalcli.compiled import Floats2, Longs
+from genevalcli.compiled import Floats, Longs
 from genevalcli.engines.fit import Estimates, Fit
+from genevalcli.machine import in_parallel
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.model.random import RandomEffectOf
@@ -30,7 +31,7 @@ def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str,
                 effect.name, effect, estimates, effect.levels.labels, effect.levels.shown
             )
         elif base and (groups := effect.levels.groups):
-            name = f"{effect.name}_{'metafounder' if base.kind == 'metafounders' else 'group'}"
+            name = groups_name(effect, description)
             if fit.details.get("reliability") == "approximate":  # That fails for the groups.
                 estimates = Estimates(estimates.values, None)
             if (errors := estimates.error_variances) is not None:
@@ -50,10 +51,23 @@ def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str,
     }
 
 
+def groups_name(effect: RandomEffectOf, description: Description) -> str:
+    """What an effect's groups are listed under."""
+    assert description.inheritance and description.inheritance.base
+    kind = description.inheritance.base.kind
+    return f"{effect.name}_{'metafounder' if kind == 'metafounders' else 'group'}"
+
+
+def column_prefixes(description: Description) -> dict[int, str]:
+    """By genetic effect: what stands before a component in its columns of breeding values."""
+    genetic = {at: one.name for at, one in enumerate(description.effects) if one.genetic}
+    return {at: "" if at == min(genetic) else f"{name}_" for at, name in genetic.items()}
+
+
 def _breeding_values(model: Model, description: Description, fit: Fit) -> pa.Table:
-    genetic = [index for index, one in enumerate(description.effects) if one.genetic]
+    genetic = column_prefixes(description)
     columns = _animals(description, [description.effects[index] for index in genetic])
-    for index in genetic:
+    for index, prefix in genetic.items():
         term, effect, estimates = (
             model.random[index],
             description.effects[index],
@@ -64,18 +78,17 @@ def _breeding_values(model: Model, description: Description, fit: Fit) -> pa.Tab
             row = pc.index_in(columns["animal"], levels.labels)
         variances = np.diag(term.outputs @ fit.variances.matrices[index] @ term.outputs.T)
         variances = variances * np.mean(term.covariance.inflation(fit.variances.dfs.get(index)))
-        prior = np.outer(term.relationship.variances[levels.shown], variances)
-        errors = estimates.errors[levels.shown]
-        numbers = {
-            "ebv": estimates.values[levels.shown],
-            "se": errors,
-            "rel": _reliabilities(errors, prior),
-        }
-        prefix = "" if index == genetic[0] else f"{term.name}_"
+        errors = None if estimates.error_variances is None else estimates.errors
+        empty = pa.nulls(len(levels.shown), _NUMBER)
         for at, output in enumerate(effect.outputs):
-            for kind, values in numbers.items():
-                name, column = f"{kind}_{prefix}{output}", with_gaps(values[:, at])
-                columns[name] = column if row is None else column.take(row)
+            numbers = dict.fromkeys(["ebv", "se", "rel"], empty)
+            numbers["ebv"] = with_gaps(estimates.values[levels.shown, at])
+            if errors is not None:
+                own = errors[levels.shown, at]
+                prior = term.relationship.variances[levels.shown] * variances[at]
+                numbers |= {"se": with_gaps(own), "rel": with_gaps(_reliabilities(own, prior))}
+            for kind, column in numbers.items():
+                columns[f"{kind}_{prefix}{output}"] = column if row is None else column.take(row)
     return pa.table(columns)
 
 
@@ -84,7 +97,9 @@ def _animals(description: Description, effects: list[RandomEffectOf]) -> dict[st
     pedigree, inheritance = description.records.pedigree, description.inheritance
     parts = []
     if pedigree and inheritance:
-        sire, dam = map(pedigree.named, pedigree.parents[pedigree.genotype].T)
+        sire, dam = in_parallel(
+            lambda side: pedigree.named(side[pedigree.genotype]), pedigree.parents.T
+        )
         parts.append([pedigree.ids, sire, dam, pa.array(inheritance.inbreeding[pedigree.genotype])])
     for effect in effects:
         if effect.settings.relationship != "pedigree":
@@ -107,7 +122,7 @@ def _animals(description: Description, effects: list[RandomEffectOf]) -> dict[st
     return dict(zip(("animal", "sire", third, "inbreeding"), columns, strict=True))
 
 
-def _reliabilities(errors: Floats2, prior: Floats2) -> Floats2:
+def _reliabilities(errors: Floats, prior: Floats) -> Floats:
     """1 - PEV / prior variance, which tends to 0 as the variance does."""
     unexplained = np.divide(errors**2, prior, out=errors * 0 + 1, where=prior > 0)
     return np.where(unexplained > 1 - 1e-12, 0.0, 1 - unexplained)
