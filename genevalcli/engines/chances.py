@@ -16,24 +16,19 @@ class Chances:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        # For each trait: its reference as weights on the equations, and on a level's components.
+        # For each trait: its reference as weights on the equations and an offset, and a level's.
         self._traits: list[tuple[Categories, Floats, float, Floats]] = []
         categorical = [one for one in model.outcomes if isinstance(one, Categories)]
         if model.merit is None or not categorical:
             return
-        design, term = Design(model), model.random[model.merit]
+        design = Design(model)
         fixed = [True] * len(model.fixed) + [one.stands_for_fixed for one in model.random]
         for outcome in categorical:
             rows = outcome.codes >= 0
-            values = np.zeros((term.width, rows.sum()))
-            for one in term.columns:
-                if (one.slot, one.trait) == (0, outcome.trait):
-                    values[one.component] = 1 if one.values is None else one.values[rows]
-            if values.any():
+            if (own := outcome.merit_weights) is not None:
                 shares = np.zeros(design.shape)
                 shares[rows, outcome.trait] = 1 / rows.sum()
                 average = design.collect(shares) * np.repeat(fixed, np.diff(model.starts))
-                own = values[:, values.any(axis=0)].mean(axis=1)
                 self._traits.append((outcome, average, outcome.offset[rows].mean(), own))
 
     def at(self, effects: Floats, thresholds: dict[int, Floats]) -> dict[int, Floats2]:

@@ -19,7 +19,12 @@ from genevalcli.model.fixed_design import TraitDesign
 from genevalcli.model.form import Limits, Model, Outcome, Term
 from genevalcli.model.given import EarlierVariances, given_matrix
 from genevalcli.model.groups import GroupsOfTrait, group_base
-from genevalcli.model.outcomes import censored_outcomes, discrete_outcomes, refuse_uninformative
+from genevalcli.model.outcomes import (
+    censored_outcomes,
+    discrete_outcomes,
+    refuse_uninformative,
+    with_merit,
+)
 from genevalcli.model.random import RandomEffectOf, random_effect
 from genevalcli.model.records import Records
 from genevalcli.model.relationship import RootedRelationship
@@ -104,16 +109,17 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
     warnings += part.warnings(traits, shrunk)
     covariances[len(effects) : len(effects)] = shrunk
     effects += part.shrunk
+    random = [one.term(covariance) for one, covariance in zip(effects, covariances, strict=False)]
     ranked = [at for at, one in enumerate(effects) if one.role]
     ranked += [at for at, one in enumerate(effects) if one.genetic]
+    if ranked:
+        outcomes = [with_merit(one, random[ranked[0]]) for one in outcomes]
 
     fixed = fixed_effects(designs, traits, means, scales)
     model = Model(
         response=np.nan_to_num(centred / scales),
         fixed=fixed.terms,
-        random=[
-            one.term(covariance) for one, covariance in zip(effects, covariances, strict=False)
-        ],
+        random=random,
         residual=residual.form(covariances[len(effects) :]),
         fixed_report=fixed.report,
         log_likelihood_shift=_jacobian(observed, outcomes, scales, residual.weights),

@@ -175,6 +175,8 @@ class Categories:
     thresholds: Floats  # starting values; the first stays at 0
     link: Literal["probit", "logit"]
     offset: Floats  # by record; 0 unless the prior of a fixed effect has a mean
+    # What each component of a level of `Model.merit` adds to y, on the average record.
+    merit_weights: Floats | None = None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Traits that are not plainly Gaussian, as outcomes of a latent variable that is."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2, Longs
 from genevalcli.errors import InputError, listing
-from genevalcli.model.form import Categories, Counts, Limits, Outcome
+from genevalcli.model.form import Categories, Counts, Limits, Outcome, RandomTerm
 from genevalcli.model.records import Records
 from genevalcli.model.separation import Bounds
 
@@ -46,6 +48,23 @@ def censored_outcomes(
         internal = (limits - origins[:, trait]) / scales[trait] * roots
         outcomes.append(Limits(trait, *np.where(seen, internal, [[-np.inf], [np.inf]])))
     return outcomes
+
+
+def with_merit(outcome: Outcome, term: RandomTerm) -> Outcome:
+    """An animal's own effect is that of the term's first slot."""
+    if not isinstance(outcome, Categories):
+        return outcome
+    rows = outcome.codes >= 0
+    values = np.zeros((term.width, rows.sum()))
+    for one in term.columns:
+        if (one.slot, one.trait) == (0, outcome.trait):
+            values[one.component] = 1 if one.values is None else one.values[rows]
+    reached = values.any(axis=0)
+    return (
+        replace(outcome, merit_weights=values[:, reached].mean(axis=1))
+        if reached.any()
+        else outcome
+    )
 
 
 def refuse_uninformative(records: Records) -> None:
