@@ -1,0 +1,1 @@
+"""REML without a factor: iterative solves, and traces from simulated records."""
