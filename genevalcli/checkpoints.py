@@ -23,5 +23,8 @@ class Checkpoints:
         written out much later, so nothing may change them afterwards.
         """
 
+    def keep(self) -> None:
+        """The work is ending unfinished, so what was offered is to outlast the run."""
+
 
 NO_CHECKPOINTS = Checkpoints()

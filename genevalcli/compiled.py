@@ -63,8 +63,13 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def helper(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Compile a function that only kernels call, into each of its callers."""
-    # A helper allocates nothing, so it can go without reference counts, which are atomic.
-    options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
+    return inner(function, forceinline=True)
+
+
+def inner(function: Callable[_P, _R], forceinline: bool = False) -> Callable[_P, _R]:
+    """Like `helper`, but left as a call, which is quicker to compile."""
+    # It allocates nothing, so it can go without reference counts, which are atomic.
+    options = {"forceinline": forceinline, "_nrt": False, "no_cpython_wrapper": True}
     return numba.njit(no_cfunc_wrapper=True, **options, **_OPTIONS)(function)
 
 

@@ -8,11 +8,19 @@ from genevalcli.config.types import AnyCase, Count, Section
 
 
 class GibbsSettings(Section):
-    reserved = ("sampler: blocked", "sampler: collapsed")
-    sampler: Annotated[Literal["auto", "single-site"], AnyCase] = "auto"
+    sampler: Annotated[Literal["auto", "single-site", "blocked", "collapsed"], AnyCase] = "auto"
     iterations: Count | None = None
     burn_in: Annotated[int, Field(ge=0)] | None = None
-    thin: Count = 10
+    thin: Count | None = None
     chains: Annotated[int, Field(ge=1, le=1000)] = 4
     seed: Annotated[int, Field(ge=0)] = 1
     target_ess: Annotated[int, Field(ge=100)] = 1000
+    max_minutes: Annotated[float, Field(gt=0)] | None = None
+
+    def set_length(self) -> tuple[int, int, int] | None:
+        """With `iterations`: the burn-in, the thinning, and the draws that each chain keeps."""
+        if not self.iterations:
+            return None
+        burn_in = self.iterations // 10 if self.burn_in is None else self.burn_in
+        thin = self.thin or 10
+        return burn_in, thin, (self.iterations - burn_in) // thin

@@ -1,39 +1,130 @@
-"""The memory and time of Gibbs sampling."""
+"""The memory and time of Gibbs sampling, and how fast each sampler is likely to mix."""
 
-from genevalcli.engines.costs import Cost, Sizes
+from dataclasses import dataclass
+
+import numpy as np
+
+from genevalcli.engines.costs import Cost, Sizes, direct_cost, product_seconds, reml_cost
+from genevalcli.engines.iterative_costs import iterative_cost
+from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import granted_threads
 from genevalcli.model.form import Model
 
-# Each call to the Gibbs kernel touches about this many numbers, and so returns within a second.
-WORK_PER_CALL = 5_000_000
+# A chain gives way to the others, and offers a checkpoint, about this often.
+SECONDS_PER_STEP = 0.2
+# The most numbers that the draws of one step hold.
+BATCH = 500_000
+# Under this many equations a round is mostly Python's own work, unless it stays compiled.
+SMALL = 2_000
 
 
-def sweeps_per_effective_draw(model: Model) -> int:
-    """Of the slowest variance. It is a guess: low heritabilities and few records need far more."""
-    return 150 * max((term.width for term in model.random), default=0) + 1
+@dataclass(frozen=True)
+class Pace:
+    seconds: float  # for a round
+    # For the slowest variance. It is a guess: low heritabilities and few records need far more.
+    rounds_per_effective: float
+    burn_in: int
+    shared: Cost  # of what the chains have in common
+    chain_memory: float
+    threaded: bool  # whether chains gain by running at once
+    analysis: Analysis | None = None
+
+    @property
+    def seconds_per_effective(self) -> float:
+        return self.seconds * self.rounds_per_effective
+
+
+def stays_compiled(model: Model) -> bool:
+    """Whether many single-site rounds can be made without a return to Python."""
+    plain = model.gaussian and not any(one.rank for one in model.covariances)
+    return plain and (model.starts[-1] < SMALL or not len(model.group_equations))
+
+
+def rounds_per_step(model: Model, pace: Pace, thin: int) -> int:
+    """A multiple of four, which is a round of the collapsed sampler."""
+    rounds = min(SECONDS_PER_STEP / pace.seconds, BATCH * max(thin, 4) / model.starts[-1])
+    return 4 * max(1, int(rounds) // 4)
+
+
+def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pace:
+    """The blocked sampler is taken to use the iterative solver unless there is an analysis."""
+    size = Sizes.of(model, spectral=analysis is None)
+    entries = size.records * size.touched + size.dense_entries
+    plan = 48 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
+    shared = Cost(plan, 2e-7 * (entries + size.links))
+    # A chain's state and its moments, each with the copy that checkpoints hold.
+    memory = 16 * (2 * size.equations + 2 * size.cells + 2 * size.reported)
+    tails = [one.tails for one in model.covariances if one.tails]
+    latent, parameters = len(model.outcomes), size.parameters
+    others = (4e-5 + 4e-8 * size.records) * (1 + 2 * latent + 8 * len(tails))
+    width = max((term.width for term in model.random), default=0)
+    rounds: float = (
+        ((40 * width if parameters else 20) + 1) * (1 + 2 * bool(latent)) * (1 + bool(tails))
+    )
+
+    large = size.equations >= SMALL
+    if sampler == "single-site":
+        # A level with several components needs a factorisation of its own.
+        factorising = sum(
+            26 * term.levels * term.width**2 for term in model.terms if term.width > 1
+        )
+        fetching = (12 * size.levels + 3 * entries + size.prior_entries) * size.slowdown
+        seconds = 1e-9 * (2000 + factorising + fetching) + others * (not stays_compiled(model))
+        return Pace(
+            seconds,
+            rounds,
+            max(1000, int(10 * rounds)),
+            shared,
+            memory,
+            large or stays_compiled(model),
+        )
+    if analysis is None:
+        solving = iterative_cost(model, 60)
+        seconds = solving.seconds + others
+        return Pace(
+            seconds, rounds / 2, max(200, int(5 * rounds)), shared, memory + solving.memory, large
+        )
+
+    once = direct_cost(model, analysis, inverting=False)
+    refill = once.shared_seconds + 2e-4 + 3 * product_seconds(size) + once.seconds * bool(tails)
+    if sampler == "blocked":
+        memory += int(once.memory)
+        return Pace(
+            refill + others, rounds / 2, max(200, int(5 * rounds)), shared, memory, large, analysis
+        )
+    if not tails:
+        rounds = (1.2 + parameters / 4) * (1 + 0.5 * latent)
+    elif all(one.df for one in tails):
+        rounds = 10 + 4 * parameters
+    else:
+        rounds *= 2
+    fitting = reml_cost(model, analysis, (5 + 2 * parameters) * (1 + 2 * bool(latent)))
+    return Pace(
+        1.5 * (refill + others), rounds, 4 * int(np.ceil(max(15, 3 * rounds))),
+        Cost(plan + fitting.memory, shared.seconds + fitting.seconds),
+        memory + once.memory * (1 + bool(latent)), large, analysis,
+    )  # fmt: skip
+
+
+def chains_cost(model: Model, pace: Pace, chains: int, length: int, draws: int) -> Cost:
+    size, threads = Sizes.of(model), granted_threads.get()
+    running = min(chains, threads) if pace.threaded else 1
+    widest = max(len(one.components) for one in model.covariances)
+    kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
+    batch = 40 * max(size.equations, BATCH)
+    sampling = chains * length * pace.seconds
+    shared = sampling * (1 - 1 / running) / (1 - 1 / threads) if threads > 1 else 0.0
+    diagnostics = Cost(50e6, 1.0 + 6e-6 * chains * draws * size.parameters)
+    return Cost(
+        pace.shared.memory
+        + chains * (pace.chain_memory + kept)
+        + running * batch
+        + diagnostics.memory,
+        pace.shared.seconds + sampling + diagnostics.seconds,
+        shared,
+    )
 
 
 def gibbs_cost(model: Model, chains: int, length: int, draws: int, thin: int) -> Cost:
-    size, threads = Sizes.of(model, spectral=True), granted_threads.get()
-    running = min(chains, threads)
-    entries = size.records * size.touched + size.dense_entries
-    plan = 24 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
-    # A chain's state and its moments, each with the copy that checkpoints hold.
-    chain = 16 * (size.equations + size.cells + 2 * size.reported)
-    batch = 32 * max(size.equations, WORK_PER_CALL / (2 * thin))
-    widest = max(len(one.components) for one in model.covariances)
-    kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
-    # A level with several components needs a factorisation of its own.
-    factorising = sum(26 * term.levels * term.width**2 for term in model.terms if term.width > 1)
-    fetching = (10 * size.levels + entries + size.prior_entries) * size.slowdown
-    sweep = 1e-9 * (1000 + factorising + fetching)
-    sampling = chains * length * sweep
-    # A thread takes a whole chain at a time, so some may stand idle.
-    elapsed = -(-chains // running) * length * sweep
-    shared = (sampling - elapsed) / (1 - 1 / threads) if threads > 1 else 0.0
-    diagnostics = Cost(50e6, 1.0 + 6e-6 * chains * draws * size.parameters)
-    return Cost(
-        plan + chains * (chain + kept) + running * batch + diagnostics.memory,
-        sampling + 1e-7 * (entries + size.links) + diagnostics.seconds,
-        shared,
-    )
+    """Of the sampler that needs the least memory."""
+    return chains_cost(model, pace_of(model, "single-site"), chains, length, draws)

@@ -4,11 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genevalcli.compiled import Flags3, Floats, Floats2, Floats3, Longs, Longs2, helper
+from genevalcli.compiled import (
+    Flags3,
+    Floats,
+    Floats2,
+    Floats3,
+    Longs,
+    Longs2,
+    helper,
+    inner,
+    kernel,
+)
 from genevalcli.linalg.small import cholesky_in_place, forward_in_place, invert_into
 from genevalcli.model.form import Model
 
 METROPOLIS_SWEEPS = 8
+# The sweep needs G⁻¹, so G is given this much variance in the directions that it lacks.
+FLOOR = 1e-9
 
 
 class Blocks(NamedTuple):
@@ -19,8 +31,10 @@ class Blocks(NamedTuple):
     size: Longs
     members: Longs2
     free: Flags3
-    sums_of_squares: Floats3  # of the prior
-    df: Floats  # of the prior, plus the levels or records
+    sums_of_squares: Floats3  # these three are the prior's
+    spread: Floats3
+    df: Floats
+    count: Floats  # of levels or records
 
 
 def padded(arrays: list[np.ndarray], dimensions: int = 2, kind: type = np.float64) -> np.ndarray:
@@ -29,21 +43,44 @@ def padded(arrays: list[np.ndarray], dimensions: int = 2, kind: type = np.float6
     return np.array(stacked, kind).reshape(-1, *[size] * dimensions)
 
 
+def unpadded(model: Model, matrices: np.ndarray) -> list[np.ndarray]:
+    """With any leading axes."""
+    sizes = (len(one.components) for one in model.covariances)
+    return [matrices[..., index, :size, :size] for index, size in enumerate(sizes)]
+
+
+def starting_matrices(model: Model, generator: np.random.Generator | None = None) -> Floats3:
+    """With a generator, from a third of each variance to three times it, where nothing is held."""
+    starts = []
+    for one in model.covariances:
+        movable = (one.free | (one.start == 0)).all(axis=1)
+        spread = 3 ** (movable * (generator.uniform(-0.5, 0.5, len(movable)) if generator else 0))
+        start = one.start * np.outer(spread, spread)
+        if one.rank:
+            root = one.root(start)[:, -one.rank :]
+            start = root @ root.T
+        lowest = np.linalg.eigvalsh(start)[0]
+        starts.append(start + (lowest < FLOOR) * (FLOOR - min(lowest, 0)) * np.eye(len(start)))
+    return padded(starts)
+
+
 def plan_blocks(model: Model) -> Blocks:
     found = [
         (index, one, block)
         for index, one in enumerate(model.covariances)
         for block in (one.blocks() if one.prior else ())
     ]
-    sizes = model.sample_sizes
+    sizes, priors = model.sample_sizes, [one.prior_of(block) for _, one, block in found]
     return Blocks(
         drawn=len(found),
         matrix=np.array([index for index, _, _ in found], np.int64),
         size=np.array([len(block) for _, _, block in found], np.int64),
         members=padded([block for _, _, block in found], 1, np.int64),
         free=padded([one.free[np.ix_(block, block)] for _, one, block in found], 2, bool),
-        sums_of_squares=padded([one.prior_of(block).sums_of_squares for _, one, block in found]),
-        df=np.array([one.prior_of(block).df + sizes[index] for index, one, block in found], float),
+        sums_of_squares=padded([prior.sums_of_squares for prior in priors]),
+        spread=padded([prior.spread for prior in priors]),
+        df=np.array([prior.df for prior in priors], float),
+        count=np.array([sizes[index] for index, _, _ in found], float),
     )
 
 
@@ -74,50 +111,95 @@ def _draw_inverse_wishart(
 
 
 @helper
-def _log_density(matrix: Floats2, scale: Floats2, size: int, df: float, work: Floats3) -> float:
-    """Of the inverse Wishart, up to a constant. NaN if the matrix is not positive definite."""
-    factor, inverse = work[0], work[1]
-    for i in range(size):
-        for j in range(i + 1):
-            factor[i, j] = matrix[i, j]
-    invert_into(factor, size, inverse)
+def _spread_length(spread: Floats2, column: int, inverse: Floats2, size: int) -> float:
+    """c'G⁻¹c."""
     total = 0.0
     for i in range(size):
-        total += (df + size + 1) * np.log(factor[i, i])
         for j in range(size):
-            total -= inverse[i, j] * scale[i, j] / 2
+            total += spread[i, column] * inverse[i, j] * spread[j, column]
     return total
 
 
 @helper
-def _move_free_entries(
-    scale: Floats2,
-    size: int,
-    df: float,
-    free: np.ndarray,
-    generator: np.random.Generator,
-    matrix: Floats2,
-    work: Floats3,
-) -> None:
-    """Metropolis steps on an inverse Wishart some of whose entries are held."""
-    current = _log_density(matrix, scale, size, df, work)
-    for _ in range(METROPOLIS_SWEEPS):
-        for i in range(size):
-            for j in range(i + 1):
-                if not free[i, j]:
-                    continue
-                # Steps of many lengths, since strong correlations make the conditional narrow.
-                spread = np.sqrt(scale[i, i] * scale[j, j] / df**3) * 6 * 0.02 ** generator.random()
-                before = matrix[i, j]
-                matrix[i, j] = matrix[j, i] = before + spread * (2 * generator.random() - 1)
-                proposed = _log_density(matrix, scale, size, df, work)
-                if np.log(generator.random()) < proposed - current:
-                    current = proposed
-                else:
-                    matrix[i, j] = matrix[j, i] = before
+def _invert_block(blocks: Blocks, block: int, matrix: Floats2, work: Floats3) -> None:
+    """Leave the block's factor in the first work matrix, and its inverse in the second."""
+    size, members = blocks.size[block], blocks.members[block]
+    for i in range(size):
+        for j in range(i + 1):
+            work[0, i, j] = matrix[members[i], members[j]]
+    invert_into(work[0], size, work[1])
+
+
+@inner
+def log_density(
+    blocks: Blocks, block: int, matrix: Floats2, squares: Floats2, seen: bool, work: Floats3
+) -> float:
+    """Of one block, up to a constant: its prior, or if `seen` its posterior given the squares.
+
+    It is NaN if the block is not positive definite.
+    """
+    size, members, df = blocks.size[block], blocks.members[block], blocks.df[block]
+    _invert_block(blocks, block, matrix, work)
+    total = 0.0
+    for i in range(size):
+        total += (df + size + 1 + seen * blocks.count[block]) * np.log(work[0, i, i])
+        total -= (df + 1) / 2 * np.log1p(_spread_length(blocks.spread[block], i, work[1], size))
+        for j in range(size):
+            own = squares[members[max(i, j)], members[min(i, j)]] if seen else 0.0
+            total -= work[1, i, j] * (blocks.sums_of_squares[block, i, j] + own) / 2
+    return total
+
+
+@kernel
+def log_prior(blocks: Blocks, matrices: Floats3) -> float:
+    work, total = np.empty((2, *matrices.shape[1:])), 0.0
+    for block in range(len(blocks.matrix)):
+        matrix = matrices[blocks.matrix[block]]
+        total += log_density(blocks, block, matrix, matrix, False, work)
+    return total
 
 
 @helper
+def all_free(blocks: Blocks, block: int) -> bool:
+    free = True
+    for i in range(blocks.size[block]):
+        for j in range(i + 1):
+            free &= blocks.free[block, i, j]
+    return free
+
+
+@helper
+def _move_free_entries(
+    blocks: Blocks,
+    block: int,
+    matrix: Floats2,
+    squares: Floats2,
+    generator: np.random.Generator,
+    work: Floats3,
+) -> None:
+    """Metropolis steps, an entry at a time."""
+    size, members, prior = blocks.size[block], blocks.members[block], blocks.sums_of_squares[block]
+    count = blocks.count[block] + (blocks.df[block] if prior[0, 0] > 0 else size)
+    current = log_density(blocks, block, matrix, squares, True, work)
+    for _ in range(METROPOLIS_SWEEPS):
+        for i in range(size):
+            for j in range(i + 1):
+                if not blocks.free[block, i, j]:
+                    continue
+                a, b = members[i], members[j]
+                sums = (squares[a, a] + prior[i, i]) * (squares[b, b] + prior[j, j])
+                # Steps of many lengths, since strong correlations make the conditional narrow.
+                spread = np.sqrt(sums / count**3) * 6 * 0.02 ** generator.random()
+                before = matrix[a, b]
+                matrix[a, b] = matrix[b, a] = before + spread * (2 * generator.random() - 1)
+                proposed = log_density(blocks, block, matrix, squares, True, work)
+                if np.log(generator.random()) < proposed - current:
+                    current = proposed
+                else:
+                    matrix[a, b] = matrix[b, a] = before
+
+
+@inner
 def draw_blocks(
     blocks: Blocks,
     squares: Floats3,
@@ -129,19 +211,25 @@ def draw_blocks(
     scale, drawn = work[2], work[3]
     for block in range(blocks.drawn):
         index, size, members = blocks.matrix[block], blocks.size[block], blocks.members[block]
-        all_free = True
-        for i in range(size):
-            for j in range(size):
-                own = squares[index, members[max(i, j)], members[min(i, j)]]
-                scale[i, j] = blocks.sums_of_squares[block, i, j] + own
-                drawn[i, j] = matrices[index, members[i], members[j]]
-                all_free &= blocks.free[block, i, j]
-        if all_free:
-            _draw_inverse_wishart(scale, size, blocks.df[block], generator, drawn, work[0])
-        else:
-            _move_free_entries(
-                scale, size, blocks.df[block], blocks.free[block], generator, drawn, work
-            )
-        for i in range(size):
-            for j in range(size):
-                matrices[index, members[i], members[j]] = drawn[i, j]
+        matrix, spread, df = matrices[index], blocks.spread[block], blocks.df[block]
+        mixture, free = spread[0, 0] != 0, all_free(blocks, block)
+        if free:
+            for i in range(size):
+                for j in range(size):
+                    own = squares[index, members[max(i, j)], members[min(i, j)]]
+                    scale[i, j] = blocks.sums_of_squares[block, i, j] + own
+            if mixture:
+                _invert_block(blocks, block, matrix, work)
+            for column in range(size if mixture else 0):
+                weight = 2 * generator.standard_gamma((df + 1) / 2)
+                weight /= 1 + _spread_length(spread, column, work[1], size)
+                for i in range(size):
+                    for j in range(size):
+                        scale[i, j] += weight * spread[i, column] * spread[j, column]
+            _draw_inverse_wishart(scale, size, df + blocks.count[block], generator, drawn, work[0])
+            for i in range(size):
+                for j in range(size):
+                    matrix[members[i], members[j]] = drawn[i, j]
+        # A mixture's weights hold the matrix back where the prior has more df than the levels.
+        if not free or (mixture and df > blocks.count[block] / 4):
+            _move_free_entries(blocks, block, matrix, squares[index], generator, work)

@@ -5,19 +5,18 @@ Each entry of Λ has a standard normal prior, in units of the phenotypic SD.
 
 import numpy as np
 
-from genevalcli.compiled import Floats2
-from genevalcli.engines.gibbs.single_site import State
+from genevalcli.engines.gibbs.covariances import FLOOR
+from genevalcli.engines.gibbs.plan import State
 from genevalcli.equations.system import System
 
-# The sweep needs G⁻¹, so G is given this much variance in the directions that it lacks.
-FLOOR = 1e-9
 
-
-def draw_loadings(
-    system: System, state: State, index: int, loadings: Floats2, generator: np.random.Generator
-) -> Floats2:
-    """New loadings for one random term, with the state brought up to date."""
+def draw_loadings(system: System, state: State, index: int, generator: np.random.Generator) -> None:
     design, term = system.design, system.model.random[index]
+    values, vectors = np.linalg.eigh(system.matrices[index])
+    loadings = (vectors * np.sqrt(np.maximum(values - FLOOR, 0)))[:, -(term.covariance.rank or 0) :]
+    # Given G, every rotation of the loadings is equally likely.
+    rotation, triangle = np.linalg.qr(generator.standard_normal((loadings.shape[1],) * 2))
+    loadings = loadings @ (rotation * np.sign(np.diag(triangle)))
     place = len(system.model.fixed) + index
     effects = design.block(state.effects, place)
     factors = effects @ np.linalg.pinv(loadings).T
@@ -30,7 +29,8 @@ def draw_loadings(
             design.block(unit, place)[:, component] = factor
             columns.append(design.expand(unit))
     plain = np.array(columns).reshape(len(columns), -1)
-    weighed = np.array([system.weigh(column) for column in columns]).reshape(plain.shape)
+    weighed = np.array([system.weigh(column) * state.weights[:, None] for column in columns])
+    weighed = weighed.reshape(plain.shape)
     precision = weighed @ plain.T + np.eye(len(columns))
     noise = np.linalg.cholesky(precision) @ generator.standard_normal(len(columns))
     change = np.linalg.solve(
@@ -51,4 +51,3 @@ def draw_loadings(
     state.matrices[index, : term.width, : term.width] = loadings @ loadings.T + FLOOR * np.eye(
         term.width
     )
-    return loadings

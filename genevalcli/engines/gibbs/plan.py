@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import Flags2, Floats, Indices, Indices2, Longs
+from genevalcli.compiled import Flags2, Floats, Floats2, Floats3, Indices, Indices2, Longs
 from genevalcli.equations.design import Design
 from genevalcli.linalg.panels import PIN
 from genevalcli.model.form import FixedTerm, Model, RandomTerm, Term
@@ -38,6 +38,15 @@ class Patterns(NamedTuple):
     pattern: Indices  # by record
     observed: Flags2
     covariance_of: Longs  # by pattern: its place among all the matrices
+
+
+class State(NamedTuple):
+    effects: Floats
+    residuals: Floats2  # by record and trait; meaningless where the trait is missing
+    matrices: Floats3
+    squares: Floats3  # by matrix: u'K⁻¹u, kept up to date as levels move, or e'e
+    weights: Floats  # by record: a Student-t residual's, and otherwise 1
+    expected: Floats  # the part of the effects that comes from fixed groups; empty without them
 
 
 def plan_visits(model: Model, design: Design) -> Visits:
@@ -77,12 +86,29 @@ def plan_visits(model: Model, design: Design) -> Visits:
         entry_starts=starts(joined("entries"), np.uint32),
         record=joined("record", np.uint32),
         values=joined("values"),
-        own_precision=joined("own_precision"),
-        relative_starts=starts(joined("relatives"), np.uint32),
-        relative_equation=joined("relative_equation", np.uint32),
-        relative_precision=joined("relative_precision"),
         pins=np.concatenate(pins),
+        **relatives(model, joined("equation", np.uint32)),
     )
+
+
+def relatives(model: Model, equation: Indices) -> dict[str, np.ndarray]:
+    """The fields of `Visits` that hold K⁻¹, given each visit's first equation."""
+    fixed = sum(term.levels for term in model.fixed)
+    own, lengths = [np.zeros(fixed)], [np.zeros(fixed + 1, np.uint32)]
+    equations, values = [np.zeros(0, np.uint32)], [np.zeros(0)]
+    for term, start in zip(model.random, model.starts[len(model.fixed) :], strict=False):
+        order = (equation[sum(map(len, own)) :][: term.levels] - start) // term.width
+        rows = term.relationship.precision[order]
+        own.append(term.relationship.precision.diagonal()[order])
+        lengths.append(np.diff(rows.indptr))
+        equations.append((start + term.width * rows.indices.astype(np.int64)).astype(np.uint32))
+        values.append(rows.data)
+    return {
+        "own_precision": np.concatenate(own),
+        "relative_starts": np.cumsum(np.concatenate(lengths)).astype(np.uint32),
+        "relative_equation": np.concatenate(equations),
+        "relative_precision": np.concatenate(values),
+    }
 
 
 def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarray]:
@@ -99,7 +125,8 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
     for column in term.columns:
         entries = entry_of[column.slot * count :][:count]
         values[entries, column.component] += 1.0 if column.values is None else column.values
-    level, record = np.divmod(keys, count)
+    used = values.any(axis=1)
+    values, (level, record) = values[used], np.divmod(keys[used], count)
 
     # Any fixed order of visits is valid. Like levels in a row make loop lengths predictable.
     records = np.bincount(level, minlength=term.levels)
@@ -110,7 +137,6 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
     first = np.flatnonzero(np.diff(visit, prepend=-1) | np.diff(pattern[record], prepend=0))
     pairs = zip(*np.tril_indices(term.width), strict=True)
     products = [np.add.reduceat(values[:, i] * values[:, j], first) for i, j in pairs]
-    relatives = precision[order]
     return {
         "singles": np.array(np.count_nonzero(records == 1)),
         "equation": start + term.width * order,
@@ -120,10 +146,6 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
         "entries": np.diff(first, append=len(record)),
         "record": record,
         "values": values,
-        "own_precision": precision.diagonal()[order],
-        "relatives": np.diff(relatives.indptr),
-        "relative_equation": start + term.width * relatives.indices.astype(np.int64),
-        "relative_precision": relatives.data,
     }
 
 

@@ -1,177 +1,148 @@
 """Run several chains side by side until they are long enough, and pool them."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections import deque
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
-from genevalcli.compiled import Floats3
-from genevalcli.engines.costs import Forecast, gibbs_cost, require_fit, sweeps_per_effective_draw
-from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
-from genevalcli.engines.gibbs.chain import SETTLING_ROUNDS, Chain, Plan
-from genevalcli.engines.gibbs.diagnostics import mixing, statistics
-from genevalcli.engines.reml.fitting import check_identified
+from genevalcli.engines.costs import Forecast, require_fit
+from genevalcli.engines.fit import Fit
+from genevalcli.engines.gibbs.chain import Chain, Stretch
+from genevalcli.engines.gibbs.choice import LONGEST_CHAIN, Choice, GibbsOptions, choose_sampler
+from genevalcli.engines.gibbs.diagnostics import statistics
+from genevalcli.engines.gibbs.pool import Monitor, Pool
+from genevalcli.engines.gibbs.scheme import Scheme
+from genevalcli.engines.gibbs.tallies import Tally
+from genevalcli.engines.gibbs_costs import rounds_per_step
 from genevalcli.errors import InputError
-from genevalcli.machine import granted_threads, spare_memory
-from genevalcli.model.form import Covariance, Model
-from genevalcli.model.spectral import in_spectral_form
+from genevalcli.machine import granted_threads
+from genevalcli.model.form import Model
 from genevalcli.progress import progress
+from genevalcli.ranks import launched_ranks
 
-DEFAULT_BURN_IN = 2_000
-FIRST_STRETCH = 10_000
-LONGEST_CHAIN = 500_000
-TARGET_RHAT = 1.01
-# Past these the run has not converged.
-WORST_RHAT = 1.05
-LEAST_ESS = 100
-# A held matrix with a smaller eigenvalue pins the effects, and a single-site chain cannot move.
-LEAST_HELD = 1e-4
-
-# From draws of the matrices to draws of every quantity that is reported.
-Monitor = Callable[[list[np.ndarray]], tuple[list[str], Floats3]]
-
-
-@dataclass(frozen=True)
-class GibbsOptions:
-    iterations: int | None
-    burn_in: int | None
-    thin: int
-    chains: int
-    seed: int
-    target_ess: int
-
-    def first_stretch(self) -> tuple[int, int]:
-        """The burn-in, and the draws that each chain keeps before anything is judged."""
-        length, burn_in = self.iterations, self.burn_in
-        if burn_in is None:
-            burn_in = length // 10 if length else DEFAULT_BURN_IN
-        if length:
-            return burn_in, (length - burn_in) // self.thin
-        return burn_in, max(FIRST_STRETCH // self.thin, 100)
+# A burn-in that geneval sets is at least this many times the rounds of one effective draw.
+BURN_IN_MARGIN = 4
 
 
 def forecast_gibbs(model: Model, options: GibbsOptions) -> Forecast:
-    _refuse_frozen(model)
-    burn_in, draws = options.first_stretch()
-    if not options.iterations:
-        likely = options.target_ess * sweeps_per_effective_draw(model) / options.chains
-        draws = max(draws, int(min(likely, LONGEST_CHAIN)) // options.thin)
-    length = burn_in + draws * options.thin
-    costs = {
-        chains: gibbs_cost(model, chains, SETTLING_ROUNDS + length, draws, options.thin)
-        for chains in range(options.chains, 0, -1)
-    }
-    spare = spare_memory()
-    fewer = next((chains for chains, cost in costs.items() if cost.memory <= spare), 1)
-    others = {f"`gibbs.chains: {fewer}`": costs[fewer]}
-    return Forecast("Gibbs sampling", "single-site", costs[options.chains], length, others)
+    return choose_sampler(model, options).forecast
 
 
 def gibbs(
     model: Model, options: GibbsOptions, monitor: Monitor, checkpoints: Checkpoints = NO_CHECKPOINTS
 ) -> Fit:
-    require_fit(forecast_gibbs(model, options))
-    check_identified(model)
-    plan = Plan.of(in_spectral_form(model))
-    seeds = np.random.SeedSequence(options.seed).spawn(options.chains)
-    chains = [Chain(plan, seed, checkpoints) for seed in seeds]
+    """Under MPI each rank runs some of the chains, and the first judges them all."""
+    deadline, ranks = time.monotonic() + 60 * (options.max_minutes or np.inf), launched_ranks.get()
+    choice = choose_sampler(model, options)
+    chosen = ranks.broadcast(choice.sampler)
+    if chosen != choice.sampler:  # This rank has another amount of memory.
+        choice = choose_sampler(model, replace(options, sampler=chosen))
+    require_fit(choice.forecast)
+    scheme = Scheme.of(model, choice.sampler, choice.pace.analysis)
+    tally = Tally(scheme.reduction.full)
+    seeds = np.random.SeedSequence(options.seed).spawn(options.chains)[ranks.rank :: ranks.size]
+    chains = [Chain(scheme, choice.sampler, tally, seed, checkpoints) for seed in seeds]
 
-    thin, length = options.thin, options.iterations
-    burn_in, draws = options.first_stretch()
-    draws = max(draws, *(chain.wanted for chain in chains))
-    while True:
-        _advance(chains, burn_in, draws, thin)
-        matrices = _matrix_draws(model, chains)
-        names, quantities = monitor(matrices)
-        ess, rhat = mixing(quantities)
-        lacking = options.target_ess / np.nanmin(ess, initial=np.inf)
-        enough = lacking <= 1 and np.nanmax(rhat, initial=0) < TARGET_RHAT
-        if length or enough or draws >= LONGEST_CHAIN // thin:
-            break
-        draws = min(int(draws * np.clip(1.1 * lacking, 1.25, 4)), LONGEST_CHAIN // thin)
-
-    # R-hat is undefined for very short chains, which have not converged either.
-    failing = (ess < LEAST_ESS) | (~(rhat <= WORST_RHAT) & ~np.isnan(ess))
-    converged = not failing.any() and draws * len(chains) >= LEAST_ESS
-    warnings = []
-    if not converged or not (length or enough):
-        worst = int(np.nanargmin(np.where(np.isnan(ess), np.inf, ess)))
-        warnings.append(
-            f"The chains are too short: {names[worst]} has an effective size of {ess[worst]:.0f}, "
-            f"and the largest R-hat is {np.nanmax(rhat, initial=1):.3f}. Raise `gibbs.iterations`."
+    furthest = max([choice.first, *(chain.stretch for chain in chains)])
+    stretch = ranks.broadcast(max(ranks.gather(furthest), default=None))
+    while stretch:
+        _advance(model, choice, chains, stretch, deadline)
+        by_rank, pool = ranks.gather([chain.kept for chain in chains]), None
+        if by_rank:
+            kept = [by_rank[at % ranks.size][at // ranks.size] for at in range(options.chains)]
+            pool = Pool.of(model, kept, stretch, choice.thin, monitor)
+        stretch = ranks.broadcast(_next_stretch(pool, options) if pool else None)
+    cut_short = not all(ranks.broadcast(ranks.gather(all(chain.finished for chain in chains))))
+    if cut_short:
+        for chain in chains:
+            chain.offer(insist=True)
+        checkpoints.keep()
+    if by_rank and not pool:
+        raise InputError(
+            f"`gibbs.max_minutes: {options.max_minutes:g}` ran out during the burn-in. Raise it, "
+            "or add --resume to go on from here."
         )
-    kept_at = burn_in + thin * np.arange(1, draws + 1)
-    means = [one.mean(axis=(0, 1)) for one in matrices]
+    fit = ranks.broadcast(_fit(pool, tally, choice, options, cut_short) if pool else None)
+    assert fit
+    return fit
+
+
+def _fit(pool: Pool, tally: Tally, choice: Choice, options: GibbsOptions, cut_short: bool) -> Fit:
+    warnings = []
+    if cut_short or not (
+        pool.converged and (options.set_length or pool.reaches(options.target_ess))
+    ):
+        remedy = "Raise `gibbs.iterations`."
+        if cut_short:
+            remedy = "`gibbs.max_minutes` ran out. Add --resume to go on from here."
+        warnings.append(f"The chains are too short: {pool.shortfall()}. {remedy}")
+    moments, burn_in = pool.moments(), pool.stretch.burn_in
     return Fit(
-        solutions=_solutions(model, chains),
-        variances=Variances(means, draws=matrices, draw_iterations=kept_at),
-        converged=converged,
-        iterations=length or int(kept_at[-1]),
-        details={"sampler": "single-site", "burn_in": burn_in, "reliability": "posterior"},
+        solutions=tally.solutions(moments),
+        variances=pool.variances,
+        converged=pool.converged,
+        iterations=burn_in + pool.thin * pool.length,
+        details={
+            "sampler": choice.sampler,
+            "burn_in": burn_in,
+            "thin": pool.thin,
+            "reliability": "posterior",
+        },
         warnings=warnings,
+        record_weights=tally.record_weights(moments),
+        chances=tally.chances(moments),
     )
 
 
-def _advance(chains: list[Chain], burn_in: int, draws: int, thin: int) -> None:
-    stop = threading.Event()
-    total = len(chains) * (burn_in + draws * thin)
-    with (
-        ThreadPoolExecutor(granted_threads.get()) as pool,
-        progress("Gibbs iteration", total) as report,
-    ):
+def _next_stretch(pool: Pool, options: GibbsOptions) -> Stretch | None:
+    burn_in, draws, thin = pool.stretch.burn_in, pool.stretch.draws, pool.thin
+    most = (LONGEST_CHAIN - burn_in) // thin
+    if options.set_length or pool.length < draws or draws >= most:
+        return None
+    slowest = thin * (pool.size / pool.least_ess - 1)
+    if options.burn_in is None and burn_in < BURN_IN_MARGIN * slowest and 4 * draws < most:
+        return Stretch(burn_in + draws * thin, 2 * draws)
+    if pool.reaches(options.target_ess):
+        return None
+    lacking = options.target_ess / pool.least_ess
+    return Stretch(burn_in, min(int(draws * np.clip(1.05 * lacking, 1.15, 4)), most))
+
+
+def _advance(
+    model: Model, choice: Choice, chains: list[Chain], stretch: Stretch, deadline: float
+) -> None:
+    """The threads take the chains in turn, a step at a time, so that all keep pace."""
+    thin, rounds = choice.thin, rounds_per_step(model, choice.pace, choice.thin)
+    for chain in chains:
+        chain.aim(stretch)
+    waiting, stop = deque(chain for chain in chains if not chain.finished), threading.Event()
+
+    def work() -> None:
+        while not stop.is_set() and time.monotonic() < deadline:
+            chain = None
+            with suppress(IndexError):
+                chain = waiting.popleft()
+            if not chain:
+                return
+            chain.step(rounds, thin)
+            if not chain.finished:
+                waiting.append(chain)
+
+    threads = granted_threads.get() if choice.pace.threaded else 1
+    total = len(chains) * (stretch.burn_in + stretch.draws * thin)
+    with ThreadPoolExecutor(threads) as pool, progress("Gibbs iteration", total) as report:
         try:
-            running = [pool.submit(chain.run, burn_in, draws, thin, stop) for chain in chains]
-            statistics()  # The import costs nothing while the chains run.
+            running = {pool.submit(work) for _ in range(threads)}
+            statistics()  # The import costs little while the chains run.
             while running:
-                ended, unfinished = wait(running, 0.2, FIRST_EXCEPTION)
+                ended, running = wait(running, 0.2, FIRST_EXCEPTION)
                 for future in ended:
                     future.result()
-                running = list(unfinished)
                 report(sum(chain.iterations for chain in chains), "")
         finally:
             stop.set()
-
-
-def _matrix_draws(model: Model, chains: list[Chain]) -> list[np.ndarray]:
-    stacked = np.array([np.concatenate(chain.matrix_draws) for chain in chains])
-    draws = []
-    for index, one in enumerate(model.covariances):
-        size = len(one.components)
-        draws.append(np.where(one.free, stacked[:, :, index, :size, :size], one.start))
-    return draws
-
-
-def _solutions(model: Model, chains: list[Chain]) -> Solutions:
-    fixed, *random = (
-        reduce(add, parts) for parts in zip(*(chain.moments for chain in chains), strict=True)
-    )
-    return Solutions(
-        Estimates(fixed.mean + model.fixed_report.offset, fixed.variance),
-        [Estimates(one.mean, one.variance) for one in random],
-    )
-
-
-def _refuse_frozen(model: Model) -> None:
-    """Stop where a singular matrix would pin effects that are moved one level at a time."""
-
-    def singular(one: Covariance) -> bool:
-        return bool(
-            one.rank or (np.linalg.eigvalsh(one.start)[0] < LEAST_HELD and not one.free.all())
-        )
-
-    if any(map(singular, model.residual.covariances)):
-        raise InputError(
-            "A residual variance is held at or near zero, where a single-site chain cannot move. "
-            "Estimate it, or use `method: reml` or `blup`."
-        )
-    for term in model.random:
-        if term.relationship.groups and singular(term.covariance):
-            raise InputError(
-                f"The covariance matrix of '{term.name}' is singular, so a single-site chain "
-                "cannot move its fixed groups. Use random groups, or `method: reml`."
-            )

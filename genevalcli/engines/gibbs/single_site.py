@@ -1,19 +1,18 @@
-"""The single-site sampler (Sorensen and Gianola 2002, sections 13.2 and 13.4).
+"""The compiled round of Gibbs sampling (Sorensen and Gianola 2002, sections 13.2 and 13.4).
 
-A round draws each level's components together, given the observed traits only; then the missing
-residuals; then every covariance matrix. The order matters, because the first step integrates out
-what the second fills in.
+A round interweaves; draws each level's components together, given the observed traits only; then
+the missing residuals; then every covariance matrix. The order matters, because the first steps
+integrate out what the third fills in.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from numba import carray
 
-from genevalcli.compiled import Floats, Floats2, Floats3, helper, kernel
+from genevalcli.compiled import Floats, Floats2, Floats3, helper, inner, kernel
 from genevalcli.engines.gibbs.covariances import Blocks, draw_blocks
 from genevalcli.engines.gibbs.normals import fill_normal
-from genevalcli.engines.gibbs.plan import Patterns, Visits
+from genevalcli.engines.gibbs.plan import Patterns, State, Visits
+from genevalcli.engines.gibbs.weaving import interweave
 from genevalcli.linalg.small import (
     backward_in_place,
     cholesky_in_place,
@@ -26,19 +25,12 @@ from genevalcli.linalg.small import (
 NOISE_BATCH = 256
 
 
-class State(NamedTuple):
-    effects: Floats
-    residuals: Floats2  # by record and trait; meaningless where the trait is missing
-    matrices: Floats3
-    squares: Floats3  # by matrix: u'K⁻¹u, kept up to date as levels move, or e'e
-
-
 @helper
 def _draw_levels(
     visits: Visits,
     term: int,
     span: tuple[int, int],
-    shape: tuple[int, int, bool],
+    shape: tuple[int, int, bool, bool],
     precisions: Floats3,
     prior: Floats2,
     state: State,
@@ -49,9 +41,10 @@ def _draw_levels(
 ) -> None:
     """Make a span of visits. Each level moves by C⁻¹ times its equations' residual, plus noise.
 
-    `shape` gives the components, the traits, and whether every level has exactly one record.
+    `shape` gives the components and the traits, whether every level has exactly one record, and
+    whether records have weights.
     """
-    width, traits, single = shape
+    width, traits, single, weighted = shape
     effects, residuals = state.effects, state.residuals
     move, related = 0, 1  # rows of `work`
     trait_of, value_shift = visits.traits[term], visits.value_shift[term]
@@ -82,11 +75,18 @@ def _draw_levels(
                     summed = 0.0
                     for k in range(entries):
                         value = visits.values[np.uint64(value_shift + (entry + k) * width + i)]
-                        summed += value * residuals[visits.record[np.uint64(entry + k)], other]
+                        record = visits.record[np.uint64(entry + k)]
+                        value *= state.weights[record] if weighted else 1.0
+                        summed += value * residuals[record, other]
                     total += weights[other] * summed
                 line = (group + next_group) * (width * (width + 1) // 2) + i * (i + 1) // 2
                 for j in range(i + 1):
                     product = visits.products[np.uint64(visits.product_shift[term] + line + j)]
+                    for k in range(entries if weighted else 0):
+                        place = np.uint64(value_shift + (entry + k) * width)
+                        value = visits.values[place + np.uint64(i)]
+                        value *= visits.values[place + np.uint64(j)]
+                        product += value * (state.weights[visits.record[np.uint64(entry + k)]] - 1)
                     left[i, j] += product * weights[trait_of[j] if traits > 1 else 0]
             work[move, i] = total
 
@@ -109,7 +109,7 @@ def _draw_levels(
                 squares[i, j] += work[related, i] * work[move, j]
 
 
-@helper
+@inner
 def _set_precisions(
     patterns: Patterns, matrices: Floats3, precisions: Floats3, work: Floats2
 ) -> None:
@@ -125,7 +125,7 @@ def _set_precisions(
             precisions[pattern, i, i] *= seen[i]
 
 
-@helper
+@inner
 def _residual_squares(
     patterns: Patterns,
     state: State,
@@ -151,7 +151,7 @@ def _residual_squares(
         if complete:
             continue
         for i in range(traits):
-            work[weighed, i] = generator.standard_normal()
+            work[weighed, i] = generator.standard_normal() / np.sqrt(state.weights[record])
             work[fresh, i] = work[weighed, i] / roots[index, i, i]
             for j in range(i):
                 work[fresh, i] += roots[index, i, j] * work[weighed, j]
@@ -173,7 +173,7 @@ def _residual_squares(
                 state.squares[index, i, j] = 0.0
             total = 0.0
             for record in range(len(residuals)):
-                product = residuals[record, i] * residuals[record, j]
+                product = residuals[record, i] * residuals[record, j] * state.weights[record]
                 if first + 1 == len(matrices):  # One class, which sums in a register.
                     total += product
                 else:
@@ -188,23 +188,35 @@ def sample(
     blocks: Blocks,
     state: State,
     generator: np.random.Generator,
+    sweeping: bool,
+    weighted: bool,
     thin: int,
     effect_draws: Floats2,
     matrix_draws: Floats2,
 ) -> None:
-    """Run `thin` rounds for each row of the draws, and keep the last of them."""
+    """Run `thin` rounds for each row of the draws, and keep the last of them.
+
+    Without `sweeping` the levels are left to the caller.
+    """
     matrices, terms, traits = state.matrices, len(visits.widths), state.residuals.shape[1]
     random = patterns.covariance_of.min()
     size = max(visits.traits.shape[1], matrices.shape[1], 2)
-    scratch = np.zeros((4, size, size))
+    scratch = np.zeros((5, size, size))
     left, work = scratch[0], scratch[1]
     prior, squares = np.zeros((size, size)), np.zeros((size, size))
     precisions = np.zeros((len(patterns.observed), traits, traits))
     roots, noise = np.zeros(matrices.shape), np.zeros(max(NOISE_BATCH, size))
+    regressors = np.empty((matrices.shape[1], len(state.residuals)))
 
     for round_ in range(thin * len(effect_draws)):
         _set_precisions(patterns, matrices, precisions, left)
-        for term in range(terms):
+        # Once groups have moved, what the levels expect of them is out of date.
+        for block in range(blocks.drawn if round_ == 0 or not len(state.expected) else 0):
+            if blocks.matrix[block] < random:
+                term = blocks.matrix[block] + terms - random
+                where = (visits, term, patterns.pattern, precisions)
+                interweave(*where, blocks, block, state, generator, regressors, scratch)
+        for term in range(terms if sweeping else 0):
             index, width = term - (terms - random), visits.widths[term]
             for i in range(width):
                 for j in range(width):
@@ -219,18 +231,17 @@ def sample(
                 # The same code, compiled again with constant sizes and its work arrays in
                 # registers, loses all its inner loops.
                 rest = (precisions, prior, state, noise)
-                if width > 1 or traits > 1:
-                    _draw_levels(
-                        visits, term, span, (width, traits, False), *rest, left, work, squares
-                    )
+                if width > 1 or traits > 1 or weighted:
+                    shape = (width, traits, False, weighted)
+                    _draw_levels(visits, term, span, shape, *rest, left, work, squares)
                     continue
                 space = carray(stack_space(4), (4, 1))
                 scalars = (space[:1], space[1:3], space[3:])
                 space[3, 0] = 0.0
                 if span[1] <= visits.single_ends[term]:
-                    _draw_levels(visits, term, span, (1, 1, True), *rest, *scalars)
+                    _draw_levels(visits, term, span, (1, 1, True, False), *rest, *scalars)
                 else:
-                    _draw_levels(visits, term, span, (1, 1, False), *rest, *scalars)
+                    _draw_levels(visits, term, span, (1, 1, False, False), *rest, *scalars)
                 squares[0, 0] += space[3, 0]
             for i in range(width if index >= 0 else 0):
                 for j in range(i + 1):

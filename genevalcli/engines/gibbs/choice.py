@@ -1,0 +1,145 @@
+"""Which sampler to use, how long to run it at first, and what that will cost."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from genevalcli.engines.costs import Forecast, ordering_cost
+from genevalcli.engines.gibbs.chain import Stretch
+from genevalcli.engines.gibbs.propriety import refuse_improper
+from genevalcli.engines.gibbs.scheme import SamplerName
+from genevalcli.engines.gibbs.tails import with_unequal_weights
+from genevalcli.engines.gibbs_costs import Pace, chains_cost, pace_of
+from genevalcli.equations.design import Design
+from genevalcli.equations.direct import analyse_equations
+from genevalcli.errors import InputError
+from genevalcli.linalg.symbolic import Analysis
+from genevalcli.machine import spare_memory
+from genevalcli.model.form import Covariance, Model
+
+LONGEST_CHAIN = 500_000
+# A held matrix with a smaller eigenvalue pins the effects, and the chain cannot move.
+LEAST_HELD = 1e-4
+# With a choice, a sampler may take this share of the spare memory.
+SAFE_SHARE = 0.9
+# A set length goes to the sampler with the cheapest rounds, if they give this share of the target.
+AMPLE_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class GibbsOptions:
+    sampler: Literal["auto"] | SamplerName
+    solver: Literal["auto", "direct", "pcg"]  # of the blocked sampler
+    set_length: tuple[int, int, int] | None  # the burn-in, the thinning and the draws
+    burn_in: int | None
+    thin: int | None
+    chains: int
+    seed: int
+    target_ess: int
+    max_minutes: float | None
+
+
+@dataclass(frozen=True)
+class Choice:
+    sampler: SamplerName
+    pace: Pace
+    thin: int
+    first: Stretch
+    forecast: Forecast
+
+
+def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
+    refuse_improper(model)
+    wanted, frozen = options.sampler, _frozen(model)
+    if frozen and wanted in ("single-site", "blocked"):
+        raise InputError(f"{frozen}, where a {wanted} chain cannot move. Use `sampler: auto`.")
+    single_site = _choice(model, options, "single-site", pace_of(model, "single-site"))
+    if wanted == "single-site":
+        return single_site
+    if wanted == "blocked":
+        return _blocked(model, options)
+
+    insisted, ordering = bool(frozen) or wanted == "collapsed", ordering_cost(model)
+    enough = (
+        options.set_length and _effective(single_site, options) >= AMPLE_SHARE * options.target_ess
+    )
+    if not insisted and (enough or ordering.memory > spare_memory()):
+        return single_site
+    if ordering.memory > spare_memory():
+        return replace(
+            single_site, forecast=Forecast("Ordering the equations", wanted, ordering, 1)
+        )
+    pace = pace_of(model, "collapsed", _analysis(model))
+    collapsed = _choice(model, options, "collapsed", pace)
+    fits = collapsed.forecast.cost.memory < SAFE_SHARE * spare_memory()
+    if insisted or (fits and pace.seconds_per_effective < single_site.pace.seconds_per_effective):
+        if not frozen:
+            collapsed.forecast.alternatives["`sampler: single-site`"] = single_site.forecast.cost
+        return collapsed
+    return single_site
+
+
+def _blocked(model: Model, options: GibbsOptions) -> Choice:
+    iterative = _choice(model, options, "blocked", pace_of(model, "blocked"))
+    if options.solver == "pcg" or (
+        options.solver == "auto" and ordering_cost(model).memory > spare_memory()
+    ):
+        return iterative
+    pace = pace_of(model, "blocked", _analysis(model))
+    direct = _choice(model, options, "blocked", pace)
+    direct.forecast.alternatives["`blup: {solver: pcg}`"] = iterative.forecast.cost
+    fits = direct.forecast.cost.memory < SAFE_SHARE * spare_memory()
+    better = fits and pace.seconds < iterative.pace.seconds
+    return direct if options.solver == "direct" or better else iterative
+
+
+def _analysis(model: Model) -> Analysis:
+    return analyse_equations(with_unequal_weights(model), Design(model))
+
+
+def _effective(choice: Choice, options: GibbsOptions) -> float:
+    return (
+        options.chains * choice.first.draws * min(choice.thin / choice.pace.rounds_per_effective, 1)
+    )
+
+
+def _choice(model: Model, options: GibbsOptions, sampler: SamplerName, pace: Pace) -> Choice:
+    if options.set_length:
+        burn_in, thin, draws = options.set_length
+        likely = draws
+    else:
+        burn_in = pace.burn_in if options.burn_in is None else options.burn_in
+        thin = options.thin or (1 if sampler == "collapsed" else 10)
+        rounds = options.target_ess * max(pace.rounds_per_effective, thin) / options.chains
+        likely = max(int(min(rounds, LONGEST_CHAIN)) // thin, 100)
+        # The guess is rough, so the chains are first judged well short of it.
+        draws = max(likely // 2, min(likely, options.target_ess // options.chains), 100)
+    length = burn_in + likely * thin
+    costs = {
+        chains: chains_cost(model, pace, chains, length, likely)
+        for chains in range(options.chains, 0, -1)
+    }
+    spare = spare_memory()
+    fewer = next((chains for chains, cost in costs.items() if cost.memory <= spare), 1)
+    others = {f"`gibbs.chains: {fewer}`": costs[fewer]}
+    forecast = Forecast(
+        "Gibbs sampling", sampler, costs[options.chains], length, others, pace.analysis
+    )
+    return Choice(sampler, pace, thin, Stretch(burn_in, draws), forecast)
+
+
+def _frozen(model: Model) -> str | None:
+    """Where a singular matrix ties the effects to the variances, only collapsing can move them."""
+
+    def singular(one: Covariance) -> bool:
+        return bool(
+            one.rank or (np.linalg.eigvalsh(one.start)[0] < LEAST_HELD and not one.free.all())
+        )
+
+    if any(map(singular, model.residual.covariances)):
+        return "A residual variance is held at or near zero"
+    for term in model.random:
+        if term.relationship.groups and singular(term.covariance):
+            return f"'{term.name}' has fixed groups and a singular covariance matrix"
+    return None

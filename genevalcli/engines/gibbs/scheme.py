@@ -1,0 +1,62 @@
+"""What all the chains of a run share."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from genevalcli.engines.gibbs.coordinates import Coordinates
+from genevalcli.engines.gibbs.covariances import Blocks, plan_blocks
+from genevalcli.engines.gibbs.latents import Latent, latent_traits
+from genevalcli.engines.gibbs.marginal import Marginal
+from genevalcli.engines.gibbs.plan import Patterns, Visits, plan_patterns, plan_visits
+from genevalcli.engines.gibbs.proposal import Proposal, fit_proposal
+from genevalcli.engines.gibbs.reduction import Reduction
+from genevalcli.engines.gibbs.tails import with_unequal_weights
+from genevalcli.engines.reml.fitting import check_identified
+from genevalcli.engines.reml.uncertainty import refuse_unidentified
+from genevalcli.equations.design import Design
+from genevalcli.equations.direct import analyse_equations
+from genevalcli.linalg.symbolic import Analysis
+from genevalcli.model.form import Model
+from genevalcli.model.spectral import in_spectral_form
+
+SamplerName = Literal["single-site", "blocked", "collapsed"]
+
+
+@dataclass(frozen=True)
+class Scheme:
+    reduction: Reduction
+    design: Design
+    visits: Visits
+    patterns: Patterns
+    blocks: Blocks
+    latents: list[Latent]
+    analysis: Analysis | None  # if the equations are factorised
+    coordinates: Coordinates
+    proposal: Proposal | None  # for the collapsed sampler
+
+    @property
+    def model(self) -> Model:
+        return self.reduction.model
+
+    @classmethod
+    def of(cls, model: Model, sampler: SamplerName, analysis: Analysis | None) -> "Scheme":
+        """`analysis` is the whole model's, if its equations are to be factorised."""
+        if sampler != "collapsed":
+            check_identified(model)
+        restated = model if analysis else in_spectral_form(model)
+        reduction = Reduction(restated, sampler != "collapsed", sampler == "single-site")
+        model = reduction.model
+        design, blocks, latents = Design(model), plan_blocks(model), latent_traits(model)
+        coordinates, proposal = Coordinates(model, blocks, latents), None
+        if analysis and sampler == "blocked":
+            analysis = analyse_equations(with_unequal_weights(model), design)
+        elif analysis:
+            marginal = Marginal(model, design, analysis, coordinates, latents)
+            likelihood = marginal.likelihood
+            if likelihood.parameters.unguided.any():
+                refuse_unidentified(likelihood, likelihood.evaluate(likelihood.parameters.start))
+            proposal = fit_proposal(marginal)
+        return cls(
+            reduction, design, plan_visits(model, design), plan_patterns(model), blocks, latents,
+            analysis, coordinates, proposal,
+        )  # fmt: skip
