@@ -200,7 +200,11 @@ def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptio
     return (
         BlupOptions(**config.blup.model_dump(exclude={"start"})),
         RemlOptions(**config.reml.model_dump()),
-        GibbsOptions(**config.gibbs.model_dump(exclude={"sampler"})),
+        GibbsOptions(
+            solver=config.blup.solver,
+            set_length=config.gibbs.set_length(),
+            **config.gibbs.model_dump(exclude={"iterations"}),
+        ),
     )
 
 
@@ -234,6 +238,7 @@ def _identity(prepared: Prepared) -> dict[str, str]:
 
     free: dict[str, Any] = dict.fromkeys(["output", "report", "inference"], True)
     free |= {section: {"max_iterations", "start"} for section in ("blup", "reml")}
+    free["gibbs"] = {"max_minutes"}
     settings = prepared.config.model_dump(mode="json", exclude=free, fallback=note_frame)
     return {
         subject: hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -11,7 +11,8 @@ from processes import GENEVAL, PATIENCE, SAMPLE, contents, settings, started, ta
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.engines.gibbs import chain, sampling
+from genevalcli.engines import gibbs_costs
+from genevalcli.engines.gibbs import sampling
 from genevalcli.io.checkpoint import CHECKPOINT, CheckpointFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
@@ -43,18 +44,42 @@ def run(monkeypatch):
     return resume
 
 
-@pytest.mark.parametrize("kind", ["set length", "until enough", "reduced rank"])
-def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(chain, "WORK_PER_CALL", 30_000)
-    monkeypatch.setattr(sampling, "FIRST_STRETCH", 200)
-    monkeypatch.setattr(sampling, "LONGEST_CHAIN", 1500)
-    gibbs = {"burn_in": 100, "thin": 2, "chains": 2}
-    gibbs |= {} if kind == "until enough" else {"iterations": 400}
+@pytest.mark.parametrize(
+    ("sampler", "kind"),
+    [
+        ("single-site", "set length"),
+        ("single-site", "until enough"),
+        ("single-site", "reduced rank"),
+        ("single-site", "latent and heavy"),
+        ("blocked", "iterative"),
+        ("collapsed", "until enough"),
+        ("collapsed", "latent"),
+    ],
+)
+def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sampler, kind):
+    monkeypatch.setattr(gibbs_costs, "BATCH", 1200)
+    monkeypatch.setattr(sampling, "LONGEST_CHAIN", 260)
+    gibbs = {"sampler": sampler, "burn_in": 20, "thin": 2, "chains": 2, "target_ess": 200}
+    gibbs |= {} if kind == "until enough" else {"iterations": 80}
     config = Study.random(1, traits=2).config("gibbs", gibbs=gibbs)
+    animal = config["model"]["random"]["animal"]
     if kind == "reduced rank":
-        config["model"]["random"]["animal"]["structure"] = {"rank": 1}
+        animal["structure"] = {"rank": 1}
+    if kind == "iterative":
+        config["blup"] = {"solver": "pcg"}
+    if "latent" in kind:
+        config["data"]["y2"] = np.clip(config["data"].y2 // 2, 13, 15)
+        config["model"]["traits"] = [
+            "y1",
+            {"name": "y2", "type": "ordinal", "categories": [13, 14, 15]},
+        ]
+    if "heavy" in kind:
+        animal["distribution"] = "student-t"
+    if (sampler, kind) == ("single-site", "until enough"):
+        monkeypatch.setattr(sampling, "LONGEST_CHAIN", 12_000)
+        monkeypatch.setattr(gibbs_costs, "BATCH", 30_000)
     whole, steps = run(config, tmp_path / "whole", threads=1)
-    assert whole.run["iterations"] == (1600 if kind == "until enough" else 400)
+    assert (whole.run["iterations"] > 220) == (kind == "until enough")
 
     for stop_at, threads in ((1, 1), (steps // 3, 2), (steps // 3, 1)):
         run(config, tmp_path / "broken", stop_at, threads=threads)

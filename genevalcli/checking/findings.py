@@ -91,6 +91,8 @@ def _forecast(prepared: Prepared) -> Forecast:
     solving, searching, sampling = engine_options(config)
     if config.method == "gibbs":
         forecast = forecast_gibbs(model, sampling)
+        if forecast.solver == "collapsed":  # It checks the model with the equations that it has.
+            return forecast
         return replace(forecast, cost=identification(model)[1].then(forecast.cost))
 
     design = Design(model)
