@@ -52,7 +52,7 @@ def monte_carlo_reml(
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> Fit:
     job = partial(_estimate, options=options, solver_iterations=final_solve.max_iterations)
-    found = on_parts(in_spectral_form(model), partial(job, checkpoints=checkpoints))
+    found = on_parts(in_spectral_form(model), job, checkpoints=checkpoints)
     fit = blup(model, final_solve, found.variances.matrices, checkpoints)
     details = {"algorithm": "monte-carlo", "likelihood": "restricted", "monte_carlo": found.details}
     return replace(
@@ -65,9 +65,8 @@ def monte_carlo_reml(
     )
 
 
-def _estimate(
-    part: Part, options: "RemlOptions", solver_iterations: int, checkpoints: Checkpoints
-) -> Estimate:
+def _estimate(part: Part, options: "RemlOptions", solver_iterations: int) -> Estimate:
+    checkpoints = part.checkpoints
     likelihood = SampledLikelihood(part, options.seed, options.samples, solver_iterations)
     walk = _Walk(likelihood, checkpoints)
     failure, last = None, None
