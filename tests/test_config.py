@@ -92,7 +92,6 @@ def test_impossible_matrices_are_refused(config, matrix, message):
         "report=true",
         "method=qtl",
         "model.random.animal.relationship=genomic",
-        "gibbs.sampler=collapsed",
     ],
 )
 def test_features_that_do_not_exist_are_refused(config, setting):

@@ -135,14 +135,13 @@ def _method(config: Config) -> Faults:
             "`reliability: none`.",
         )
     gibbs = config.gibbs
-    if gibbs.iterations:
-        burn_in = gibbs.iterations // 10 if gibbs.burn_in is None else gibbs.burn_in
-        if (gibbs.iterations - burn_in) // gibbs.thin < 4:
+    if length := gibbs.set_length():
+        burn_in, thin, draws = length
+        if draws < 4:
             yield (
                 ("gibbs", "iterations"),
-                f"{gibbs.iterations} iterations, with {burn_in} of burn-in and one in "
-                f"{gibbs.thin} kept, leave under 4 draws. Raise `iterations`, which includes "
-                "the burn-in.",
+                f"{gibbs.iterations} iterations, with {burn_in} of burn-in and one in {thin} "
+                "kept, leave under 4 draws. Raise `iterations`, which includes the burn-in.",
             )
     inference = config.inference
     if inference.intervals and config.method != "reml":
