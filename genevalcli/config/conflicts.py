@@ -1,6 +1,7 @@
 """Settings that are each valid but do not go together."""
 
 from genevalcli.config.faults import not_built
+from genevalcli.config.monte_carlo_conflicts import monte_carlo_conflicts
 from genevalcli.config.schema import (
     Config,
     OwnRelationship,
@@ -143,6 +144,8 @@ def _method(config: Config) -> Faults:
                 f"{gibbs.iterations} iterations, with {burn_in} of burn-in and one in {thin} "
                 "kept, leave under 4 draws. Raise `iterations`, which includes the burn-in.",
             )
+    if config.method == "reml" and config.reml.algorithm == "monte-carlo":
+        yield from monte_carlo_conflicts(config)
     inference = config.inference
     if inference.intervals and config.method != "reml":
         yield (

@@ -109,6 +109,10 @@ def _read(folder: Path) -> _Fit:
         raise InputError(
             f"{folder} is a {method} run, which has no maximised likelihood. Use `method: reml`."
         )
+    if "monte_carlo" in record:
+        raise InputError(
+            f"{folder} is from Monte Carlo REML, which gives no likelihood. Use `algorithm: ai`."
+        )
     if not converged:
         raise InputError(f"{folder} did not converge, so its likelihood is not its maximum.")
     if priors:

@@ -51,17 +51,22 @@ def _verdict(record: dict[str, Any]) -> list[str]:
         name = "REML" if record["likelihood"] == "restricted" else "Maximum likelihood"
         name += " by Laplace's approximation" * (record["algorithm"] == "laplace")
         name += " with priors" * bool(record["priors"])
-        return [f"{name} {ending} in {iterations}; log-likelihood {record['log_likelihood']:.4f}."]
+        if sampled := record.get("monte_carlo"):
+            error = sampled["error_in_standard_errors"]
+            end = f"; its error is at most {error:.2f} of a standard error" if error else ""
+            name = f"Monte Carlo {name}"
+        else:
+            end = f"; log-likelihood {record['log_likelihood']:.4f}"
+        lines = [f"{name} {ending} in {iterations}{end}."]
+        return lines + ["Reliabilities are approximate."] * (record["reliability"] == "approximate")
     if record["method"] == "gibbs":
         chains = counted(record["config"]["gibbs"]["chains"], "chain")
         return [f"Gibbs sampling {ending}, with {chains} of {iterations}."]
+    reliabilities = record["reliability"].replace("none", "no")
     if "estimates" in record:
-        reliabilities = record["reliability"].replace("none", "no")
         return [f"The posterior mode {ending} in {iterations}, with {reliabilities} reliabilities."]
     how = "solved directly" if record["solver"] == "direct" else f"{ending} in {iterations}"
-    return [
-        f"BLUP {how}, with {'exact' if record['reliability'] == 'exact' else 'no'} reliabilities."
-    ]
+    return [f"BLUP {how}, with {reliabilities} reliabilities."]
 
 
 def _counts(counts: dict[str, Any]) -> list[str]:

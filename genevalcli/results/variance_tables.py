@@ -1,6 +1,7 @@
 """The tables of variance components, genetic parameters and posterior draws."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +50,11 @@ def variance_tables(
             "estimate": np.array([one.value for one in found]),
             "se": np.where(status == "estimated", errors, np.nan),
         }
+        if variances.sampling_errors:
+            errors = standard_errors(
+                definitions, replace(variances, errors=variances.sampling_errors)
+            )
+            numbers["mcse"] = np.where(np.isnan(numbers["se"]), np.nan, errors)
 
     def rounded(values: Floats) -> pa.Array:
         return with_gaps(np.array([float(f"{value:.{DIGITS}g}") for value in values]))
