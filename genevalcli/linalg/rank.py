@@ -1,5 +1,8 @@
 """The dependent columns of a sparse design matrix, and least squares on the others."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -18,11 +21,18 @@ class LeastSquares:
     """Normal equations, without the `excluded` columns and those that depend on others.
 
     Of columns that depend on each other, those marked `last` are the first to be given up.
+    Given X'X as `products`, `design` may be a function that makes X when that is first needed.
     """
 
-    def __init__(self, design: sp.csr_array, excluded: Flags, last: Flags) -> None:
+    def __init__(
+        self,
+        design: sp.csr_array | Callable[[], sp.csr_array],
+        excluded: Flags,
+        last: Flags,
+        products: sp.csr_array | None = None,
+    ) -> None:
         self._design = design
-        products = (design.T @ design).tocoo()
+        products = (self.design.T @ self.design if products is None else products).tocoo()
         squares = products.diagonal()
         usable = ~excluded & (squares > 0)
         self._scale = usable / np.sqrt(np.where(usable, squares, 1.0))
@@ -38,6 +48,10 @@ class LeastSquares:
         self._factor.factorise(DEPENDENT)
         self.dependent: Flags = self._factor.diagonal > np.sqrt(PIN) / 2
 
+    @cached_property
+    def design(self) -> sp.csr_array:
+        return self._design() if callable(self._design) else self._design
+
     @property
     def log_determinant(self) -> float:
         """Of X'X, over the independent columns."""
@@ -48,7 +62,7 @@ class LeastSquares:
     def solve(self, responses: np.ndarray) -> np.ndarray:
         """The coefficients for a vector, or for each column of a matrix."""
         scale = sp.diags_array(self._scale * ~self.dependent)
-        return scale @ self._factor.solve(scale @ (self._design.T @ responses))
+        return scale @ self._factor.solve(scale @ (self.design.T @ responses))
 
     def residuals(self, responses: np.ndarray) -> np.ndarray:
-        return responses - self._design @ self.solve(responses)
+        return responses - self.design @ self.solve(responses)
