@@ -9,7 +9,12 @@ import numpy as np
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints, State
 from genevalcli.compiled import Floats2
-from genevalcli.engines.blup import BlupOptions, blup, read_solutions
+from genevalcli.engines.blup import (
+    BlupOptions,
+    blup,
+    read_solutions,
+    refuse_impossible_reliabilities,
+)
 from genevalcli.engines.costs import (
     REML_ROUNDS,
     Cost,
@@ -21,6 +26,8 @@ from genevalcli.engines.costs import (
 )
 from genevalcli.engines.fit import Fit
 from genevalcli.engines.gibbs_costs import gibbs_cost
+from genevalcli.engines.monte_carlo.costs import forecast_monte_carlo
+from genevalcli.engines.monte_carlo.estimation import monte_carlo_reml
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.engines.reml.search import Round, Search, default_tolerance
 from genevalcli.engines.reml.starts import MOST_RATIOS, Expectations, along_ratio, has_one_ratio
@@ -41,9 +48,11 @@ LEAST_SAVING = 0.02
 
 @dataclass(frozen=True)
 class RemlOptions:
-    algorithm: Literal["ai", "em"]
+    algorithm: Literal["ai", "em", "monte-carlo"]
     likelihood: Literal["restricted", "full"]
     max_iterations: int
+    samples: int = 300
+    seed: int = 1
 
 
 @dataclass(frozen=True)
@@ -55,8 +64,14 @@ class Optimum:
 
 
 def forecast_reml(model: Model, design: Design, options: RemlOptions) -> Forecast:
+    sampled = forecast_monte_carlo(model, design, options.samples)
+    if options.algorithm == "monte-carlo":
+        return sampled
     rounds = min(REML_ROUNDS[options.algorithm], options.max_iterations)
-    others = {"`method: gibbs`": gibbs_cost(model, chains=4, length=0, draws=5000, thin=10)}
+    others = {
+        "`reml: {algorithm: monte-carlo}`": sampled.cost,
+        "`method: gibbs`": gibbs_cost(model, chains=4, length=0, draws=5000, thin=10),
+    }
     ordering = ordering_cost(model)
     if ordering.memory > spare_memory():
         return Forecast("Ordering the equations for REML", "direct", ordering, rounds, others)
@@ -70,10 +85,13 @@ def reml(
     options: RemlOptions,
     final_solve: BlupOptions,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
-) -> tuple[Fit, Optimum]:
+) -> tuple[Fit, Optimum | None]:
+    refuse_impossible_reliabilities(model, final_solve)
     design, restricted = Design(model), options.likelihood == "restricted"
     forecast = forecast_reml(model, design, options)
     require_fit(forecast)
+    if options.algorithm == "monte-carlo":
+        return monte_carlo_reml(model, options, final_solve, checkpoints), None
     analysis = forecast.analysis or analyse_equations(model, design)
     likelihood = Likelihood(model, design, analysis, restricted)
     search = Search(likelihood, options.algorithm)
@@ -102,7 +120,7 @@ def reml(
 
     point = last.point
     variances = describe_optimum(likelihood.parameters, point.theta, last.information)
-    if final_solve.solver == "pcg":
+    if solves_again(options, final_solve):
         fit = blup(model, final_solve, variances.matrices, checkpoints)
     else:
         inverted = None if final_solve.reliability == "none" else likelihood.equations
@@ -146,6 +164,12 @@ def _best_ratio(
             checkpoints.offer(PART, partial(dict, state), insist=True)
             report(len(before) + 1, f"log-likelihood {point.log_likelihood:.6f}")
     return point
+
+
+def solves_again(options: RemlOptions, final_solve: BlupOptions) -> bool:
+    """Whether the effects come from a run of BLUP, and not from the search's last factor."""
+    wanted = final_solve.solver == "pcg" or final_solve.reliability == "approximate"
+    return wanted or options.algorithm == "monte-carlo"
 
 
 def _state(search: Search, last: Round, iteration: int) -> State:
