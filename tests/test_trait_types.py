@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from genevalcli.config.loading import load_config
 from genevalcli.errors import InputError
 from genevalcli.evaluation import Clock, prepare
+from genevalcli.starter.writing import remaining_fault, write_config
 
 RECORDS = """\
 sire,parity,ease,sick,days,alive,low,high,cases,years,weight
@@ -135,3 +136,23 @@ def test_variances_of_the_observed_scores_are_refused(build):
     )
     with pytest.raises(InputError, match="not on the scale of its liability"):
         build(SICK, method="blup", variances={"file": earlier})
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["no", "no", "Yes", "Yes", "Yes"], {"type": "binary", "case": "Yes"}),
+        (["well", "well", "lame"], {"type": "binary", "case": "lame"}),
+        ([1, 2], {"type": "binary", "case": "2"}),
+        ([10, -1, 2], {"type": "ordinal", "categories": ["-1", "2", "10"]}),
+        (list("EEEAAH"), {"type": "ordinal", "categories": ["E", "A", "H"]}),
+        ([0.5, 1.5], {"type": "gaussian"}),
+    ],
+)
+def test_init_proposes_a_type(tmp_path, values, expected):
+    records = pd.DataFrame({"sire": np.arange(60) // 7 + 1, "outcome": np.resize(values, 60)})
+    records.to_csv(tmp_path / "records.csv", index=False)
+    write_config(tmp_path / "config.yaml", [], None, tmp_path / "records.csv", ["outcome"])
+    (trait,) = load_config(tmp_path / "config.yaml").config.model.traits
+    assert trait.model_dump(include=set(expected)) == expected
+    assert remaining_fault(tmp_path / "config.yaml") is None

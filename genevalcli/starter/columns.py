@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from genevalcli.errors import InputError, counted
+from genevalcli.io.labels import encode_sorted
 from genevalcli.io.lookalikes import NO_VALUE, matching
 from genevalcli.io.table import Table, match_name
 from genevalcli.model.screening import sentinels
@@ -23,6 +24,9 @@ _COVARIATE_WORDS = {"age", "damage", "dim", "day", "days"}
 _LABEL_WORDS = {"id", "tag", "name", "code", "litter", "family", "plot", "date", "dob", "born"}
 # A column of whole numbers with fewer values than this is as likely a code as a measure.
 FEW_VALUES = 10
+# Categories need this many records each, on average. In a tiny file every column has few values.
+CATEGORY_RECORDS = 5
+_CASES = r"y|yes|t|true|pos|positive|sick|dead|died|affected"
 
 
 @dataclass
@@ -35,6 +39,7 @@ class Guess:
     scores: list[str] = field(default_factory=list)
     unused: dict[str, str] = field(default_factory=dict)  # with the reason
     missing_in: dict[str, list[str]] = field(default_factory=dict)
+    types: dict[str, dict[str, object]] = field(default_factory=dict)  # of categorical traits
 
 
 def guess_columns(table: Table, ids: pa.Array | None, traits: Sequence[str]) -> Guess:
@@ -59,7 +64,31 @@ def guess_columns(table: Table, ids: pa.Array | None, traits: Sequence[str]) -> 
             guess.unused[name] = "could be a trait" + (", or a class" * (name in guess.scores))
     for name in guess.unused:
         guess.missing_in.pop(name, None)
+    for name in guess.traits:
+        if found := _categorical(table.text(name, guess.missing_in.get(name, ()))):
+            guess.types[name] = found
     return guess
+
+
+def _categorical(labels: pa.Array) -> dict[str, object] | None:
+    """The settings of a trait that has a few words or whole numbers."""
+    labels = labels.drop_null()
+    codes, distinct = encode_sorted(labels)
+    if not 2 <= len(distinct) < min(FEW_VALUES, len(labels) / CATEGORY_RECORDS + 1):
+        return None
+    numeric = matching(distinct, r"[-+]?[\d.,]+")
+    if numeric.any() and not matching(distinct, r"-?\d+([.,]0*)?").all():
+        return None
+    names = distinct.to_pylist()
+    if numeric.all():
+        names.sort(key=lambda one: float(one.replace(",", ".")))
+        binary = {"type": "binary", "case": names[1]}
+        return binary if len(names) == 2 else {"type": "ordinal", "categories": names}
+    # Failing a word that says so, the case is the rarer value, and the commonest is the lowest.
+    order = np.lexsort([-np.bincount(codes), matching(distinct, _CASES)])
+    if len({one.casefold() for one in names}) == 2:
+        return {"type": "binary", "case": names[order[-1]]}
+    return {"type": "ordinal", "categories": [names[at] for at in order]}
 
 
 def _place(table: Table, name: str, guess: Guess, is_trait: bool) -> None:
@@ -79,6 +108,8 @@ def _place(table: Table, name: str, guess: Guess, is_trait: bool) -> None:
         guess.covariates.append(name)
     elif values is not None and (measured or not words & (_CLASS_WORDS | _LABEL_WORDS)):
         (guess.measures if measured or levels >= FEW_VALUES else guess.scores).append(name)
+    elif levels == 2 and matching(distinct, _CASES).any() and not words & _CLASS_WORDS:
+        guess.scores.append(name)
     elif problem and not words & _CLASS_WORDS:
         guess.unused[name] = problem
     elif levels > max(2, len(table) / 3) or labels.null_count > len(table) / 5:

@@ -46,8 +46,11 @@ def write_config(
     guess = guess_columns(records.table, ids, traits)
     lines += ["data:", *_file_lines(records, path), *_data_lines(records, guess)]
     lines += ["model:", *_model_lines(guess), *_random_lines(records.table, guess, bool(parents))]
+    method = ("reml", "estimates variances; blup takes them as given; or gibbs")
+    if guess.types:
+        method = ("gibbs", "suits categories; so does reml if families are large")
     lines += [
-        _line("method", "reml", "estimates variances; blup takes them as given; or gibbs", 0),
+        _line("method", *method, 0),
         _line("output", "results", "the folder for the results", 0),
     ]
     text = "\n".join(lines) + "\n"
@@ -106,8 +109,14 @@ def _data_lines(file: FoundFile, guess: Guess) -> list[str]:
 
 def _model_lines(guess: Guess) -> list[str]:
     unused = [f"  # Not used: {name} {reason}" for name, reason in guess.unused.items()]
+    traits = [
+        {"name": one} | guess.types[one] if one in guess.types else one for one in guess.traits
+    ]
+    advice = "list several for a multi-trait model"
+    if guess.types:
+        advice = "check each `case`, and that `categories` run from lowest to highest"
     return [
-        _line("traits", guess.traits, "list several for a multi-trait model"),
+        _line("traits", traits, advice),
         _line("fixed", guess.fixed, "classes; herd*year crosses two columns"),
         _line("covariates", guess.covariates, "numbers, fitted as straight lines"),
         *(re.sub(r"[^\S ]|[\x00-\x1f\x7f-\x9f]", " ", line) for line in unused),
