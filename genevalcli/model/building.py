@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from genevalcli.model.covariances import (
 )
 from genevalcli.model.fixed import FixedEffects, fixed_effects
 from genevalcli.model.fixed_design import TraitDesign
-from genevalcli.model.form import Limits, Model, Outcome, Term
+from genevalcli.model.form import Limits, Model, Outcome
 from genevalcli.model.given import EarlierVariances, given_matrix
 from genevalcli.model.groups import GroupsOfTrait, group_base
 from genevalcli.model.outcomes import (
@@ -30,13 +29,12 @@ from genevalcli.model.records import Records
 from genevalcli.model.relationship import RootedRelationship
 from genevalcli.model.residual import KEY, ResidualOf, check_earlier_scale, residual_of
 from genevalcli.model.shrinkage import ExtremeLevels, fixed_part, refuse_drifting_groups
+from genevalcli.model.weighting import weighted
 from genevalcli.pedigree.base import late_unknown_parents
 from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
 
 # The share of the phenotypic variance that the random effects start with, together.
 START_SHARE = 0.3
-
-_Term = TypeVar("_Term", bound=Term)
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         model = replace(model, random=random, group_base=base, restricted_shift=shift)
         warnings += _group_warnings(traits, groups)
     if residual.weights is not None:
-        model = _weighted(model, np.sqrt(residual.weights))
+        model = weighted(model, np.sqrt(residual.weights))
 
     checksums = records.checksums | {
         name: one for effect in effects for name, one in effect.levels.checksums.items()
@@ -240,25 +238,4 @@ def _group_warnings(traits: list[str], groups: list[GroupsOfTrait]) -> list[str]
     ]
 
 
-def _weighted(model: Model, roots: Floats2) -> Model:
-    """Scale each observation and its row of the design, so that its weight becomes 1."""
-    by_trait = roots.T.copy()
-
-    def scaled(term: _Term) -> _Term:
-        columns = [
-            replace(
-                one,
-                values=by_trait[one.trait]
-                if one.values is None
-                else one.values * by_trait[one.trait],
-            )
-            for one in term.columns
-        ]
-        return replace(term, columns=columns)
-
-    return replace(
-        model,
-        response=model.response * roots,
-        fixed=list(map(scaled, model.fixed)),
-        random=list(map(scaled, model.random)),
-    )
+_weighted = weighted

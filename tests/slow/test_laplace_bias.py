@@ -12,7 +12,7 @@ LEVELS = 3000
 
 
 def relative_bias(size, incidence, variance):
-    """The levels have each number of cases in its exact proportion, so nothing is left to chance."""
+    """Each number of cases occurs in its exact proportion, so nothing is left to chance."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(100)
     mean = stats.norm.ppf(incidence) * np.sqrt(1 + variance)
     chances = stats.norm.cdf(mean + np.sqrt(variance) * nodes)
@@ -51,7 +51,7 @@ def test_counts_and_censored_traits_at_the_edge_of_the_rule(kind):
     records = pd.DataFrame({"pen": pen, "y": np.minimum(latent, 0.05), "alive": latent > 0.05})
     trait = {"name": "y", "type": "censored", "indicator": "alive", "side": "right"}
     if kind == "count":
-        records["y"], trait = generator.poisson(np.exp(latent - 0.25)), {"name": "y", "type": kind}
+        records["y"], trait = generator.poisson(np.exp(latent + 0.45)), {"name": "y", "type": kind}
     model = {"traits": [trait], "random": {"pen": {}}}
     results = genevalcli.run({"data": records, "model": model, "method": "reml"})
     biases = results.variance_components.estimate.to_numpy() / 0.3 - 1

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
+from genevalcli.engines.gibbs.truncated import LOG_ROOT_TWO_PI, log_masses
 
 # A record that says less than this is taken to say this much, which keeps its working value finite.
 LEAST_WEIGHT = 1e-12
 # Nodes of the quadrature over a count's residual.
 NODES = 24
-LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
 
 
 @dataclass(frozen=True)
@@ -37,21 +37,14 @@ def between(
     limits: Floats2, mean: Floats, variance: Floats, logistic: bool, movable: bool = False
 ) -> Cells:
     """The latent value lies between two limits, which are `movable` if they are thresholds."""
-    from scipy.special import log_expit, log_ndtr
-
     deviation = 1.0 if logistic else np.sqrt(variance)
     ends = (limits - mean) / deviation
-    log_distribution = log_expit if logistic else log_ndtr
-    # Mirrored into the lower tail, where small probabilities keep their digits.
-    near, far = np.minimum(ends[1], -ends[0]), np.minimum(ends[0], -ends[1])
-    value = log_distribution(near)
-    closed = np.flatnonzero(far > -np.inf)
-    value[closed] += np.log(-np.expm1(log_distribution(far[closed]) - value[closed]))
-
     if logistic:
-        log_densities = log_expit(ends) + log_expit(-ends)
-        bends = -np.tanh(ends / 2)
+        log_below, log_above = -np.logaddexp(0, -ends), -np.logaddexp(0, ends)
+        value = log_below[1] + log_above[0] + np.log(-np.expm1(ends[0] - ends[1]))
+        log_densities, bends = log_below + log_above, -np.tanh(ends / 2)
     else:
+        value = log_masses(ends[0], ends[1])
         log_densities = -(ends**2) / 2 - LOG_ROOT_TWO_PI
         bends = np.where(np.isinf(ends), 0, -ends)
     slopes = np.exp(log_densities - value)

@@ -22,15 +22,14 @@ from genevalcli.engines.modes.records import StudentRecords
 from genevalcli.engines.modes.solvers import (
     Direct,
     Iterative,
-    with_part_weights,
     with_precisions,
     with_whitening,
 )
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model
-from genevalcli.model.relationship import RootedRelationship
 from genevalcli.model.spectral import in_spectral_form
+from genevalcli.model.weighting import root_of, with_level_weights, with_unequal_weights
 from genevalcli.progress import progress
 
 PART = "mode"
@@ -63,15 +62,8 @@ def forecast_mode(system: System, options: BlupOptions) -> Forecast:
 
 
 def _plan(system: System, options: BlupOptions) -> Plan:
-    model, generator = system.model, np.random.default_rng(0)
-    # Entries of a precision that cancel at equal weights need their places too.
-    random = [
-        with_part_weights(term, generator.uniform(1, 2, term.relationship.root.shape[0]))
-        if term.covariance.tails and isinstance(term.relationship, RootedRelationship)
-        else term
-        for term in model.random
-    ]
-    system = System(replace(model, random=random), system.design, system.matrices)
+    model = with_unequal_weights(system.model)
+    system = System(model, system.design, system.matrices)
     forecast, approximating = plan_blup(system, options)
     cost, cells = forecast.cost, model.response.size
     iterating = replace(options, solver="pcg", reliability="none")
@@ -182,15 +174,14 @@ def _for_errors(posterior: Posterior, last: Round) -> System:
     records, precisions = posterior.records, last.origin.records.precisions
     if isinstance(records, StudentRecords):
         precisions = records.information(posterior.system)
-    random = [
-        with_part_weights(
-            term, np.full(term.relationship.root.shape[0], 1 / term.covariance.inflation())
-        )
-        if term.covariance.tails and isinstance(term.relationship, RootedRelationship)
-        else term
-        for term in posterior.model.random
-    ]
-    return with_precisions(posterior.system, replace(posterior.weighted, random=random), precisions)
+    weights = {
+        at: np.full(root_of(term).shape[0], 1 / term.covariance.inflation())
+        for at, term in enumerate(posterior.model.random)
+        if term.covariance.tails
+    }
+    return with_precisions(
+        posterior.system, with_level_weights(posterior.weighted, weights), precisions
+    )
 
 
 def _with_error(solutions: Solutions, direction: Solutions, model: Model) -> Solutions:

@@ -35,12 +35,12 @@ from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
 from genevalcli.errors import InputError
 from genevalcli.linalg.symbolic import Analysis
-from genevalcli.model.form import Categories, Covariance, Limits, Model, Outcome
+from genevalcli.model.form import Categories, Counts, Covariance, Limits, Model, Outcome
 from genevalcli.progress import progress
 
 PART = "laplace"
 # The events that a typical record's level must have. docs/traits.md shows the bias around it.
-LEAST_EVENTS = 2.0
+LEAST_EVENTS = 2
 # The step of a difference, in internal units, and the squared step in SEs that ends the search.
 STEP, TOLERANCE = 3e-4, 1e-8
 LONGEST_STEP = 0.5
@@ -53,6 +53,8 @@ def refuse_biased(model: Model) -> None:
     for outcome in model.outcomes:
         rows = model.observed[:, outcome.trait]
         rate, events = _events(outcome, rows)
+        # A count's own residual variance has to be told from the effect's.
+        needed = LEAST_EVENTS * (2 if isinstance(outcome, Counts) else 1)
         for term in model.random:
             if term.stands_for_fixed and not term.covariance.estimated:
                 continue
@@ -62,12 +64,12 @@ def refuse_biased(model: Model) -> None:
                 )
                 levels = term.slots[slot][rows if own.values is None else rows & (own.values != 0)]
                 typical = np.median(np.bincount(levels)[levels]) if len(levels) else np.inf
-                if typical * rate < LEAST_EVENTS:
+                if typical * rate < needed:
                     raise InputError(
                         f"Laplace's approximation, which `method: reml` uses for "
                         f"'{traits[outcome.trait]}', would badly bias its variances: a typical "
                         f"level of '{term.name}' has {typical:g} of its records, and so "
-                        f"{typical * rate:.2g} {events}, where {LEAST_EVENTS:g} are needed. Use "
+                        f"{typical * rate:.2g} {events}, where {needed} are needed. Use "
                         "`method: gibbs`, or effects with larger levels, as in a sire model."
                     )
 

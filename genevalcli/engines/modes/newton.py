@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -13,13 +13,12 @@ from genevalcli.engines.modes.solvers import (
     Direct,
     Iterative,
     by_record,
-    with_part_weights,
     with_precisions,
 )
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.model.form import Categories, Model
-from genevalcli.model.relationship import RootedRelationship
+from genevalcli.model.weighting import root_of, with_level_weights
 
 # A step shorter than this, in standard errors, is taken without a look at the posterior.
 SURE_STEP = 0.01
@@ -98,22 +97,21 @@ class Posterior:
         system = self.system
         predictors = self.design.expand(system.effects(solution))
         records = self.records.at(system, predictors, thresholds)
-        random, total = [], records.value
+        weights, total = {}, records.value
         for index, term in system.random_terms():
-            block, relationship = self.design.block(solution, index), term.relationship
+            block, at = self.design.block(solution, index), index - len(self.model.fixed)
             if (tails := term.covariance.tails) and tails.df:
-                assert isinstance(relationship, RootedRelationship)
-                squares = np.sum((relationship.root @ block) ** 2, axis=1)
+                squares = np.sum((root_of(term) @ block) ** 2, axis=1)
                 # A component without variance has nothing in it to weigh.
-                matrix = system.matrices[index - len(self.model.fixed)]
-                power = tails.df + np.linalg.matrix_rank(matrix, 10 * term.covariance.floor)
+                power = tails.df + np.linalg.matrix_rank(
+                    system.matrices[at], 10 * term.covariance.floor
+                )
                 total -= power * np.log1p(squares / tails.df).sum() / 2
-                term = with_part_weights(term, power / (tails.df + squares))
+                weights[at] = power / (tails.df + squares)
             else:
-                total -= np.trace(relationship.squares(block)) / 2
-            random.append(term)
+                total -= np.trace(term.relationship.squares(block)) / 2
         weighted = with_precisions(
-            system, replace(self.weighted, random=random), records.precisions
+            system, with_level_weights(self.weighted, weights), records.precisions
         )
         return Point(solution, thresholds, records, weighted, float(total))
 

@@ -4,7 +4,6 @@ from copy import copy
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.equations.design import Design
@@ -12,8 +11,7 @@ from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.iterative import IterativeSolver
 from genevalcli.equations.system import System
 from genevalcli.linalg.symbolic import Analysis
-from genevalcli.model.form import Model, RandomTerm, Residual
-from genevalcli.model.relationship import RootedRelationship
+from genevalcli.model.form import Model, Residual
 
 
 def by_record(model: Model) -> Model:
@@ -38,17 +36,6 @@ def with_whitening(system: System) -> System:
     padded = system.precisions * (1 + 1e-12 * eye) + 1e-100 * eye
     system.whitening = np.linalg.cholesky(padded).mT * system.model.residual.observed[:, None]
     return system
-
-
-def with_part_weights(term: RandomTerm, weights: Floats) -> RandomTerm:
-    """The variance of each level or Mendelian sampling term is divided by its weight."""
-    relationship = copy(term.relationship)
-    assert isinstance(relationship, RootedRelationship)
-    root = relationship.root
-    values = root.data * np.repeat(np.sqrt(weights), np.diff(root.indptr))
-    relationship.root = sp.csr_array((values, root.indices, root.indptr), root.shape)
-    vars(relationship).pop("precision", None)
-    return replace(term, relationship=relationship)
 
 
 class Direct:
