@@ -7,13 +7,12 @@ from genevalcli.engines.gibbs.covariances import unpadded
 from genevalcli.engines.gibbs.locations import Factorised
 from genevalcli.engines.gibbs.sampler import Sampler
 from genevalcli.engines.gibbs.scheme import Scheme
-from genevalcli.engines.gibbs.tails import with_unequal_weights
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.draws import Simulator
 from genevalcli.equations.iterative import IterativeSolver
 from genevalcli.equations.system import System
-from genevalcli.model.building import _weighted as weighted
+from genevalcli.model.weighting import weighted, with_unequal_weights
 
 # The iterative solver leaves no combination of effects out by more than this many SDs.
 TOLERANCE = 0.01

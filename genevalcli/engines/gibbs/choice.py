@@ -9,7 +9,6 @@ from genevalcli.engines.costs import Forecast, ordering_cost
 from genevalcli.engines.gibbs.chain import Stretch
 from genevalcli.engines.gibbs.propriety import refuse_improper
 from genevalcli.engines.gibbs.scheme import SamplerName
-from genevalcli.engines.gibbs.tails import with_unequal_weights
 from genevalcli.engines.gibbs_costs import Pace, chains_cost, pace_of
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
@@ -17,6 +16,7 @@ from genevalcli.errors import InputError
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import spare_memory
 from genevalcli.model.form import Covariance, Model
+from genevalcli.model.weighting import with_unequal_weights
 
 LONGEST_CHAIN = 500_000
 # A held matrix with a smaller eigenvalue pins the effects, and the chain cannot move.

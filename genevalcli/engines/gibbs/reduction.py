@@ -13,10 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Flags, Floats, Floats2, Ints, kernel
-from genevalcli.engines.gibbs.tails import root_of
 from genevalcli.equations.draws import flow_down
 from genevalcli.model.form import Model, RandomTerm
 from genevalcli.model.relationship import RootedRelationship
+from genevalcli.model.weighting import root_of
 
 
 class Reduction:

@@ -10,7 +10,6 @@ from genevalcli.engines.gibbs.marginal import Marginal
 from genevalcli.engines.gibbs.plan import Patterns, Visits, plan_patterns, plan_visits
 from genevalcli.engines.gibbs.proposal import Proposal, fit_proposal
 from genevalcli.engines.gibbs.reduction import Reduction
-from genevalcli.engines.gibbs.tails import with_unequal_weights
 from genevalcli.engines.reml.fitting import check_identified
 from genevalcli.engines.reml.uncertainty import refuse_unidentified
 from genevalcli.equations.design import Design
@@ -18,6 +17,7 @@ from genevalcli.equations.direct import analyse_equations
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import Model
 from genevalcli.model.spectral import in_spectral_form
+from genevalcli.model.weighting import with_unequal_weights
 
 SamplerName = Literal["single-site", "blocked", "collapsed"]
 

@@ -1,16 +1,12 @@
 """Student-t effects and residuals, as normal ones with a weight on each independent vector."""
 
 import math
-from copy import copy
-from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.engines.gibbs.covariances import Blocks, log_prior
-from genevalcli.model.form import Covariance, Model, RandomTerm
-from genevalcli.model.relationship import RootedRelationship
+from genevalcli.model.form import Covariance, Model
 
 START_DF = 8.0
 # Estimated degrees of freedom are 2 plus a gamma variable with this shape and rate.
@@ -73,31 +69,3 @@ def move_df(
     dfs[index] = df
     matrices[index] *= stretch
     return lengths / stretch
-
-
-def root_of(term: RandomTerm) -> sp.csr_array:
-    assert isinstance(term.relationship, RootedRelationship)
-    return term.relationship.root
-
-
-def with_level_weights(model: Model, weights: dict[int, Floats]) -> Model:
-    """The model given weights on the rows of some random terms' roots."""
-    random = list(model.random)
-    for index, own in weights.items():
-        relationship, root = copy(random[index].relationship), root_of(random[index])
-        values = root.data * np.repeat(np.sqrt(own), np.diff(root.indptr))
-        vars(relationship)["root"] = sp.csr_array((values, root.indices, root.indptr), root.shape)
-        vars(relationship).pop("precision", None)
-        random[index] = replace(random[index], relationship=relationship)
-    return replace(model, random=random)
-
-
-def with_unequal_weights(model: Model) -> Model:
-    """For the pattern of its equations: entries of K⁻¹ that cancel exactly then no longer do."""
-    generator = np.random.default_rng(0)
-    weights = {
-        index: generator.uniform(0.9, 1.1, root_of(term).shape[0])
-        for index, term in enumerate(model.random)
-        if term.covariance.tails
-    }
-    return with_level_weights(model, weights)
