@@ -88,7 +88,7 @@ def _solve(
     if any(term.relationship.factor is not None for term in model.random):
         model = in_spectral_form(model)
         system = System(model, Design(model), system.matrices)
-    start = None if earlier is None else _start_from(system, earlier)
+    start = None if earlier is None else start_from(system, earlier)
     del earlier
     result, details = solve_iteratively(system, options.max_iterations, start, checkpoints)
     if not result.converged:
@@ -107,7 +107,7 @@ def _solve(
     )
 
 
-def _start_from(system: System, effects: list[Floats2]) -> Floats:
+def start_from(system: System, effects: list[Floats2]) -> Floats:
     """From effects by term. One that is restated in spectral form starts at zero."""
     start = np.zeros(system.design.size)
     for index, (term, own) in enumerate(zip(system.model.terms, effects, strict=True)):
