@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from genevalcli.config.types import AnyCase, Count, Name, Section
 
 
@@ -13,7 +15,8 @@ class BlupSettings(Section):
 
 
 class RemlSettings(Section):
-    reserved = ("algorithm: monte-carlo",)
-    algorithm: Annotated[Literal["ai", "em"], AnyCase] = "ai"
+    algorithm: Annotated[Literal["ai", "em", "monte-carlo"], AnyCase] = "ai"
     likelihood: Annotated[Literal["restricted", "full"], AnyCase] = "restricted"
     max_iterations: Count = 100
+    samples: Annotated[int, Field(ge=10, le=100_000)] = 300
+    seed: Annotated[int, Field(ge=0)] = 1

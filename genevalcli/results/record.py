@@ -44,7 +44,7 @@ def run_record(
         "checksums": {name: f"sha256:{digest}" for name, digest in description.checksums.items()},
         "versions": {"geneval": VERSION, "python": platform.python_version()}
         | {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "numba", "pyarrow")},
-        "seed": config.gibbs.seed if config.method == "gibbs" else None,
+        "seed": config.gibbs.seed if config.method == "gibbs" else fit.details.get("seed"),
     }
 
 
