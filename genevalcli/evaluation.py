@@ -39,6 +39,7 @@ from genevalcli.io.output import (
 )
 from genevalcli.machine import available_threads, peak_memory, using_threads
 from genevalcli.model.building import Description, build_model
+from genevalcli.model.forgetting import forget_what_was_modelled, forget_what_was_read
 from genevalcli.model.form import Model
 from genevalcli.model.records import read_records
 from genevalcli.ranks import launched_ranks
@@ -135,6 +136,7 @@ def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepar
     config = loaded.config
     with clock.stage("read"):
         records = read_records(config, loaded.folder)
+        forget_what_was_read(config, records)
     with clock.stage("model"):
         model, description = build_model(config, records, loaded.folder)
         definitions = Definitions(model, description, config.inference.functions)
@@ -143,7 +145,7 @@ def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepar
     prepared = Prepared(config, model, description, definitions, inference, start)
     if folder:
         check_folder(folder, _table_names(config), prepared.inputs)
-    pa.default_memory_pool().release_unused()
+    forget_what_was_modelled(config, records, model)
     return prepared
 
 

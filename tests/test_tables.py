@@ -2,10 +2,14 @@
 
 import re
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 import genevalcli
 from genevalcli import InputError
+from genevalcli.io.hashing import encode_ids
+from genevalcli.io.labels import encode
 
 CLEAN = "cow,herd,milk\nBjørg,Ås,1234.5\nLiv,Ås,0\nÆsa,Nord Vest,-7.25\nIda,Nord Vest,NA\n"
 SPACED = re.sub(r"Nord Vest", '"Nord Vest"', CLEAN)
@@ -106,3 +110,15 @@ def test_an_ambiguous_number_needs_the_decimal_mark(read):
 def test_faults_give_the_line_and_the_value(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("first", [0, 5, 3000])
+def test_ids_are_coded_as_arrow_codes_them(first):
+    generator = np.random.default_rng(first)
+    names = np.array([None, "", *(f"é{'x' * (one % 23)}{one}" for one in range(2000))])
+    columns = [
+        pa.array(generator.choice(names, size + 2), pa.string())[2:] for size in (first, 4000, 900)
+    ]
+    codes, ids = encode_ids(columns)
+    expected, labels = encode(pa.concat_arrays(columns))
+    assert np.array_equal(codes, expected) and ids.equals(labels)

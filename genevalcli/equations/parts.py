@@ -18,6 +18,7 @@ from genevalcli.compiled import Floats, Indices, Longs
 from genevalcli.equations.places import Places, crossing_levels, find_places, is_opaque
 from genevalcli.model.form import FixedReport, FixedTerm, Model, RandomTerm, Term
 from genevalcli.model.relationship import RootedRelationship
+from genevalcli.pedigree.sorting import tally
 from genevalcli.ranks import ALONE, Ranks, launched_ranks
 
 _T = TypeVar("_T")
@@ -119,7 +120,7 @@ def _cutter(model: Model, count: int, start: Floats | None) -> Callable[[int], P
     """A function that makes a rank's part, unless some rank would get no record."""
     places = find_places(model, 4 * count)
     piece = places.pieces([LEADER_SHARE, *[1.0] * (count - 1)])
-    if len(np.unique(piece[np.flatnonzero(np.bincount(places.records))])) < count:
+    if len(np.unique(piece[tally(places.records, len(piece)) > 0])) < count:
         return None
     crossing = crossing_levels(model, places, piece)
     common = [np.flatnonzero(one).astype(np.uint32) for one in crossing]

@@ -16,6 +16,7 @@ from genevalcli.compiled import Flags, Floats, Indices, kernel
 from genevalcli.machine import in_parallel
 from genevalcli.model.form import Model, RandomTerm, Term
 from genevalcli.model.relationship import RootedRelationship, SparseRows
+from genevalcli.pedigree.sorting import tally
 
 NOWHERE = 2**32 - 1
 # Without a class that has this many levels for each piece, places are runs of levels.
@@ -153,15 +154,6 @@ def _neighbours_together(links: Indices) -> Indices:
     number = np.empty(count, np.uint32)
     number[reverse_cuthill_mckee(graph)] = np.arange(count)
     return number
-
-
-@kernel
-def tally(keys: Indices, count: int) -> Indices:
-    """As `bincount`, without its copy of the keys."""
-    counts = np.zeros(count, np.uint32)
-    for key in keys:
-        counts[key] += 1
-    return counts
 
 
 @kernel

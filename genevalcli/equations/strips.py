@@ -17,11 +17,11 @@ from genevalcli.equations.places import (
     is_dense,
     is_opaque,
     root_of,
-    tally,
 )
 from genevalcli.machine import granted_threads, in_parallel
 from genevalcli.model.form import Model, Term
 from genevalcli.model.relationship import SparseRows
+from genevalcli.pedigree.sorting import sorted_by
 
 # Records are taken in runs that stay in cache while each column passes over them.
 RUN = 512
@@ -75,9 +75,8 @@ class Layout:
 
         def ordered(keys: Indices, lead: int = 0) -> tuple[Indices, Longs]:
             """An order by place, and where each strip starts. `lead` keys come before all."""
-            tallies = tally(keys, len(piece) + lead)
-            firsts = np.append(0, np.cumsum(tallies, dtype=np.int64))
-            return _stable_order(keys, firsts[:-1].copy()), firsts[lead + ends]
+            order, firsts = sorted_by(keys, len(piece) + lead)
+            return order, firsts[lead + ends]
 
         def by_level(term: Term, home: Indices, shared: np.ndarray, held: int) -> tuple:
             keys = home + np.uint32(1)
@@ -224,15 +223,6 @@ def inverse_order(order: Indices) -> Indices:
     numbers = np.empty(len(order), np.uint32)
     numbers[order] = np.arange(len(order), dtype=np.uint32)
     return numbers
-
-
-@kernel
-def _stable_order(keys: Indices, firsts: Longs) -> Indices:
-    order = np.zeros(len(keys), np.uint32)
-    for at in range(len(keys)):
-        order[firsts[keys[at]]] = at
-        firsts[keys[at]] += 1
-    return order
 
 
 @kernel

@@ -72,7 +72,10 @@ class DelimitedText:
             )
             if self._one_row_a_line(start, len(table)):
                 lines = np.arange(skip + 1, skip + 1 + len(table))
-                return in_parallel(pa.ChunkedArray.combine_chunks, table.columns), lines, None
+                chunked = dict(enumerate(table.columns))
+                del table  # So that each column's chunks go as soon as they are joined.
+                joined = in_parallel(lambda at: chunked.pop(at).combine_chunks(), list(chunked))
+                return joined, lines, None
         return self._irregular_cells(start, skip, width, wanted)
 
     def _one_row_a_line(self, start: int, rows: int) -> bool:

@@ -7,12 +7,9 @@ import pyarrow.compute as pc
 from genevalcli.compiled import Longs
 
 
-def encode(labels: pa.Array | pa.ChunkedArray) -> tuple[Longs, pa.Array]:
+def encode(labels: pa.Array) -> tuple[Longs, pa.Array]:
     """A code for each label (-1 for a null), and the distinct labels as they first appear."""
     coded = labels.dictionary_encode()
-    if isinstance(coded, pa.ChunkedArray):
-        indices = [chunk.indices.fill_null(-1).to_numpy() for chunk in coded.chunks]
-        return np.concatenate(indices, dtype=np.int64), coded.chunks[-1].dictionary
     return coded.indices.fill_null(-1).to_numpy().astype(np.int64), coded.dictionary
 
 

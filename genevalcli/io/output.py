@@ -23,8 +23,10 @@ from genevalcli.io.folder import (
     writing_to,
 )
 from genevalcli.io.labels import guard
+from genevalcli.machine import granted_threads, thread_team
 
 RECORD = "run.json"
+CELLS_AT_ONCE = 200_000
 
 log = logging.getLogger(__name__)
 
@@ -116,10 +118,25 @@ def write_csv(path: Path, table: pa.Table) -> None:
     ]
     table = pa.table(columns, names=guard(pa.array(table.column_names)).to_pylist())
     try:
-        plain = pyarrow.csv.WriteOptions(quoting_style="none", quoting_header="none")
-        pyarrow.csv.write_csv(table, path, plain)
+        _write_pieces(path, table, "none")
     except pa.ArrowInvalid:  # Some label holds a comma, a quote or a line break.
-        pyarrow.csv.write_csv(table, path)
+        _write_pieces(path, table, "needed")
+
+
+def _write_pieces(path: Path, table: pa.Table, quoting: str) -> None:
+    """Turning numbers into text is the slow part, so threads do that, a few pieces ahead."""
+
+    def text(first: int) -> pa.Buffer:
+        options = {"include_header": not first, "quoting_style": quoting, "quoting_header": quoting}
+        stream = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(table.slice(first, rows), stream, pyarrow.csv.WriteOptions(**options))
+        return stream.getvalue()
+
+    rows = max(1, CELLS_AT_ONCE // table.num_columns)
+    firsts, ahead = range(0, max(len(table), 1), rows), 8 * granted_threads.get()
+    with path.open("wb") as file, thread_team(len(firsts)) as spread:
+        for at in range(0, len(firsts), ahead):
+            file.writelines(spread(text, firsts[at : at + ahead]))
 
 
 def _earlier_record(folder: Path) -> dict[str, Any]:

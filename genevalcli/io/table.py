@@ -1,6 +1,6 @@
 """A user's table: named columns whose rows know their lines."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -64,6 +64,19 @@ class Table:
         mask = pa.array(rows)
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
+
+    def keep_only(self, names: Iterable[str]) -> None:
+        """Free the other columns, in place, so that every holder of the table lets them go."""
+        kept = {match_name(name, self.header) for name in names}
+        for held in (self.columns, self._numbers):
+            for name in [one for one in held if match_name(one, self.header) not in kept]:
+                del held[name]
+
+    def without_source(self) -> "Table":
+        """Without the bytes of its file, which `whole_rows` holds."""
+        table = replace(self, whole_rows=None)
+        table._numbers.update(self._numbers)
+        return table
 
     def with_column(self, name: str, values: Floats) -> "Table":
         column = pa.array(values, mask=np.isnan(values))

@@ -62,7 +62,7 @@ def _read(
         table = _filter(table, derive, keep, notes)
     faults.check(screen, table, source, columns, derive)
     with faults.noted():
-        table = _without_copies(table, source, columns.individual, notes)
+        table = _without_copies(table, source, columns.individual, notes).without_source()
     for name, expression in derive.items():
         values = expression.evaluate(table)
         table.refuse(

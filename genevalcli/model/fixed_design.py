@@ -4,22 +4,25 @@ The largest class keeps all its levels and carries the mean, and covariates are 
 orthonormal. `to_user` leads back to a mean, every level's value, and slopes in the user's units.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import block_diag
 
-from genevalcli.compiled import Flags, Floats2, Longs
+from genevalcli.compiled import Flags, Floats2, Indices, Longs
 from genevalcli.linalg.rank import LeastSquares
+from genevalcli.machine import thread_team
 from genevalcli.model.fixed_settings import FixedClass, Slopes, contains
 
 # A covariate with less than this share of its size left by the earlier ones adds nothing.
 COLLINEAR = 1e-7
 # More columns than this are too many to keep to the end of the order, where they are dense.
 MOST_LAST = 300
+ROWS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,12 @@ class TraitDesign:
     rows: Flags
     classes: list[FixedClass]
     blocks: list[SlopeBlock]
-    matrix: sp.csr_array
     counts: Longs  # records in each column
     least_squares: LeastSquares
+
+    @property
+    def matrix(self) -> sp.csr_array:
+        return self.least_squares.design
 
     @property
     def starts(self) -> list[int]:
@@ -156,18 +162,8 @@ def _design(rows: Flags, classes: list[FixedClass], slopes: list[Slopes]) -> Tra
         for group in groups:
             blocks.append(_block(group, size, rows, classes, skipped))
             size += blocks[-1].columns.size
-        indices = [
-            start + one.levels.of_record[rows, None]
-            for start, one in zip(starts, classes, strict=False)
-        ]
-        for block in blocks:
-            level = block.within.levels.of_record[rows] if block.within else np.zeros(count, int)
-            indices.append(block.columns[level])
-        columns = np.hstack(indices, dtype=np.int32, casting="unsafe")
-        values = np.hstack([np.ones((count, len(classes))), *(one.basis.T for one in blocks)])
-        row_starts = np.arange(0, columns.size + 1, columns.shape[1], np.int32)
-        matrix = sp.csr_array((values.ravel(), columns.ravel(), row_starts), shape=(count, size))
-        counts = np.bincount(columns.ravel(), minlength=size)
+        part = partial(_matrix, np.flatnonzero(rows).astype(np.uint32), classes, blocks, size)
+        counts, products = _products(part, count)
 
         # Where effects are confounded, small classes give way to large, and covariates to both.
         redundant, last = _redundant_levels(counts, starts), np.zeros(size, bool)
@@ -175,7 +171,9 @@ def _design(rows: Flags, classes: list[FixedClass], slopes: list[Slopes]) -> Tra
             last[first:stop] = redundant[first:stop].any() and stop - first <= MOST_LAST
         for block in blocks:
             last[block.columns] = block.columns.size <= MOST_LAST
-        least_squares = LeastSquares(matrix.copy(), redundant, last)
+        least_squares = LeastSquares(
+            partial(_whole_matrix, rows, classes, blocks, size), redundant, last, products
+        )
         # A plain covariate that the classes explain must not stay mixed into the later ones.
         aliased = [
             column
@@ -183,8 +181,46 @@ def _design(rows: Flags, classes: list[FixedClass], slopes: list[Slopes]) -> Tra
             if least_squares.dependent[column] and column not in skipped
         ]
         if not aliased:
-            return TraitDesign(rows, classes, blocks, matrix, counts, least_squares)
+            return TraitDesign(rows, classes, blocks, counts, least_squares)
         skipped.add(aliased[0])
+
+
+def _matrix(
+    records: Indices, classes: list[FixedClass], blocks: list[SlopeBlock], size: int, rows: slice
+) -> sp.csr_array:
+    """Some rows of the design of a trait that has these records."""
+    own = records[rows]
+    indices = [
+        start + one.levels.of_record[own, None]
+        for start, one in zip(_class_starts(classes), classes, strict=False)
+    ]
+    for block in blocks:
+        level = block.within.levels.of_record[own] if block.within else np.zeros(len(own), int)
+        indices.append(block.columns[level])
+    columns = np.hstack(indices, dtype=np.int32, casting="unsafe")
+    values = np.hstack(
+        [np.ones((len(own), len(classes))), *(one.basis[:, rows].T for one in blocks)]
+    )
+    row_starts = np.arange(0, columns.size + 1, columns.shape[1], np.int32)
+    return sp.csr_array((values.ravel(), columns.ravel(), row_starts), shape=(len(own), size))
+
+
+def _whole_matrix(
+    rows: Flags, classes: list[FixedClass], blocks: list[SlopeBlock], size: int
+) -> sp.csr_array:
+    return _matrix(np.flatnonzero(rows), classes, blocks, size, slice(None))
+
+
+def _products(part: Callable[[slice], sp.csr_array], count: int) -> tuple[Longs, sp.csr_array]:
+    """The entries in each column of X, and X'X, without ever holding much of X."""
+
+    def summed(first: int) -> tuple[Longs, sp.csr_array]:
+        matrix = part(slice(first, first + ROWS_AT_ONCE))
+        return np.bincount(matrix.indices, minlength=matrix.shape[1]), matrix.T.tocsr() @ matrix
+
+    with thread_team(-(-count // ROWS_AT_ONCE)) as spread:
+        sums = spread(summed, range(0, count, ROWS_AT_ONCE))
+        return reduce(lambda this, that: (this[0] + that[0], this[1] + that[1]), sums)
 
 
 def _redundant_levels(counts: Longs, starts: list[int]) -> Flags:

@@ -204,7 +204,9 @@ def random_effect(
 
     def tally(part: Part) -> np.ndarray:
         codes = levels.codes[-1 if part.maternal else 0][records.observed[:, part.trait]]
-        return np.bincount(codes + 1, minlength=len(levels.relationship.variances) + 1)[1:]
+        return np.bincount(codes + 1, minlength=len(levels.relationship.variances) + 1)[1:].astype(
+            np.int32
+        )
 
     if not any((codes >= 0).any() for codes in levels.codes):
         raise SettingError(key, f"no record has a value for '{name}'. Remove it.")

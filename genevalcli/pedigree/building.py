@@ -14,8 +14,7 @@ from genevalcli.config.schema import PedigreeSource
 from genevalcli.errors import InputError, Key
 from genevalcli.io.damage import refuse_damaged
 from genevalcli.io.faults import Faults, refuse
-from genevalcli.io.hashing import first_of_each
-from genevalcli.io.labels import encode
+from genevalcli.io.hashing import encode_ids, first_of_each
 from genevalcli.io.stack import Stack
 from genevalcli.io.table import Table
 from genevalcli.machine import in_background
@@ -87,15 +86,17 @@ def build_pedigree(
     named = [read.ids(column, unknown) for column in own_columns]
     named += [records.text(column, unknown) for column in columns] if records else []
     starts = np.cumsum([0, *map(len, named)])
-    all_codes, ids = encode(pa.chunked_array(named))
+    all_codes, ids = encode_ids(named)
     animal, sires, dams, *rest = np.split(all_codes, starts[1:-1])
     recorded = dict(zip(columns, rest[len(own_columns) - 3 :], strict=True))
     listed = int(animal.max()) + 1
     if not listed:
         raise InputError(f"{table.name} names no animal.")
     in_pedigree = int(all_codes[: starts[len(own_columns)]].max()) + 1
-    row = np.full(len(ids) + 1, -1)  # each animal's first row; the last entry serves the unknown
-    row[animal[::-1]] = np.arange(len(table))[::-1]
+    row = np.full(
+        len(ids) + 1, -1, np.int32
+    )  # each animal's first row; the last entry serves the unknown
+    row[animal[::-1]] = np.arange(len(table), dtype=np.int32)[::-1]
     row[-1] = -1
 
     @cache
@@ -145,7 +146,7 @@ def build_pedigree(
             raise _loop_fault(table, ids, row, loop.animals) from None
 
     order, clones = order[ortet[order] == order], order[ortet[order] != order]
-    rank = np.full(len(ids) + 1, -1)
+    rank = np.full(len(ids) + 1, -1, np.int32)
     rank[order] = np.arange(len(order))
     rank = rank[ortet]
     shown = np.concatenate([order, clones])
@@ -156,7 +157,9 @@ def build_pedigree(
         "repeated_pedigree_rows": int((animal >= 0).sum()) - listed,
         "clones": len(clones),
     }
-    parents = np.column_stack([rank[sire[order]], rank[dam[order]]])
+    parents = np.empty((len(order), 2), np.int64)
+    parents[:, 0], parents[:, 1] = rank[sire[order]], rank[dam[order]]
+    del sire, dam, ortet
     coded = _coded_parents(read, codes, animal, row)[order] if codes else None
     ids = ids if (shown[1:] > shown[:-1]).all() else ids.take(shown)
     pedigree = Pedigree(read, ids, rank[shown], parents, row[order], coded, counts)

@@ -37,9 +37,9 @@ class Inheritance:
 
     def links(self) -> tuple[Longs2, Floats2]:
         """By animal: the levels that it inherits from, or -1, and its shares of them."""
-        levels = np.where(self.parents < 0, -1, self.parents + self.groups)
         if not self.base:
-            return levels, self.shares
+            return self.parents, self.shares
+        levels = np.where(self.parents < 0, -1, self.parents + self.groups)
         return np.hstack([levels, self.base.of_parent]), np.hstack([self.shares, self.base_shares])
 
     def from_groups(self, values: Floats2) -> Floats2:

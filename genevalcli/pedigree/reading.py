@@ -80,7 +80,9 @@ def read_pedigree(
             raise SettingError(key, table.no_such_column(name))
     roles = assign(table.header)
     sexes_known = any(role in asked or role_of(roles[role]) == role for role in ("sire", "dam"))
-    return PedigreeTable(replace(table, missing=tuple(MISSING_VALUES)), roles, sexes_known)
+    return PedigreeTable(
+        replace(table, missing=tuple(MISSING_VALUES), whole_rows=None), roles, sexes_known
+    )
 
 
 def _is_animal(text: DelimitedText, line: int, unknown: Sequence[str]) -> bool:
