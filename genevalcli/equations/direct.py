@@ -5,6 +5,7 @@ for each set of variances.
 """
 
 from collections.abc import Mapping
+from copy import copy
 
 import numpy as np
 import scipy.sparse as sp
@@ -79,6 +80,12 @@ class DirectEquations:
         }
         self._pinned_places = self.factor.diagonal_places[self._pinned]
         self._pivot_places = np.sort(np.delete(self.factor.diagonal_places, self._pinned))
+
+    def twin(self) -> "DirectEquations":
+        """Equations with a factor of their own, which share the sums and so their weights."""
+        other = copy(self)
+        other.factor = Factor(self.factor.analysis, self.factor.threads)
+        return other
 
     def factorise(
         self,

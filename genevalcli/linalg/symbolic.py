@@ -51,6 +51,7 @@ class Analysis:
     parents: Longs  # the tree of supernodes; -1 at a root
     widths: Longs
     heights: Longs  # rows below the diagonal block
+    copies: int = 1  # independent matrices that have this pattern; all other figures are for one
 
     @property
     def stored(self) -> int:

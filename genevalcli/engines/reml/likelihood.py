@@ -15,7 +15,7 @@ from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.reml.parameters import Parameters
 from genevalcli.engines.reml.working import WorkingVariables
 from genevalcli.equations.design import Design
-from genevalcli.equations.direct import DirectEquations
+from genevalcli.equations.canonical import exact_equations
 from genevalcli.equations.system import System
 from genevalcli.linalg.schedule import spread
 from genevalcli.linalg.symbolic import Analysis
@@ -41,11 +41,11 @@ class Likelihood:
         self, model: Model, design: Design, analysis: Analysis, restricted: bool = True
     ) -> None:
         self.model, self.design, self.restricted = model, design, restricted
-        self.equations = DirectEquations(model, design, analysis)
+        self.equations = exact_equations(model, design, analysis)
         self._traced = (
             self.equations
             if restricted
-            else DirectEquations(model, design, analysis, random_only=True)
+            else exact_equations(model, design, analysis, random_only=True)
         )
         self.parameters = Parameters(model.covariances)
         self._latest: tuple[Point, tuple[Floats2, Floats, Floats]] | None = None
