@@ -14,7 +14,6 @@ from genevalcli.linalg.lapack import (
     dtrsm,
 )
 from genevalcli.linalg.panels import (
-    NARROW,
     PIN,
     chunk_rows,
     dot,
@@ -26,7 +25,7 @@ from genevalcli.linalg.panels import (
     updated_row,
 )
 from genevalcli.linalg.small import short_loops
-from genevalcli.linalg.symbolic import Supernodes, search
+from genevalcli.linalg.symbolic import NARROW, Supernodes, search
 
 
 @helper

@@ -7,13 +7,11 @@ column-major panel of L', so the Fortran calls work on upper triangles.
 import numpy as np
 
 from genevalcli.compiled import Floats, Indices, helper
-from genevalcli.linalg.symbolic import Supernodes, search
+from genevalcli.linalg.symbolic import NARROW, Supernodes, search
 
 # Added to a diagonal entry, this holds its unknown at zero without changing the pattern.
 PIN = 1e60
 MOST_CHUNK_ROWS = 512
-# Up to this width, loops are compiled for each width. Wider supernodes multiply by BLAS.
-NARROW = 3
 # Multiplications below which a call to LAPACK costs more than it saves.
 SCALAR_WORK = 1000
 

@@ -15,7 +15,6 @@ from genevalcli.linalg.lapack import (
 )
 from genevalcli.linalg.panels import (
     MOST_CHUNK_ROWS,
-    NARROW,
     chunk_rows,
     is_small,
     narrow_row,
@@ -25,7 +24,7 @@ from genevalcli.linalg.panels import (
     updated_row,
 )
 from genevalcli.linalg.small import short_loops
-from genevalcli.linalg.symbolic import Supernodes
+from genevalcli.linalg.symbolic import NARROW, Supernodes
 
 
 @helper

@@ -12,9 +12,9 @@ from genevalcli.linalg.lapack import (
     dgemm,
     dtrsm,
 )
-from genevalcli.linalg.panels import NARROW, dot, narrow_dot, narrow_row, panel_shape
+from genevalcli.linalg.panels import dot, narrow_dot, narrow_row, panel_shape
 from genevalcli.linalg.small import short_loops
-from genevalcli.linalg.symbolic import Supernodes
+from genevalcli.linalg.symbolic import NARROW, Supernodes
 
 
 @helper

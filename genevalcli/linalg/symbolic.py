@@ -20,6 +20,9 @@ PER_FLOP = 1 / 30e9
 PER_SCATTERED = 1e-9
 PER_STORED = 4e-9
 PER_SUPERNODE = 2e-8
+PER_WIDE_SUPERNODE = 6e-7
+# Up to this width, loops are compiled for each width. Wider supernodes multiply by BLAS.
+NARROW = 3
 # Wider panels waste memory on their unused triangle, and OpenBLAS's threaded Cholesky overruns its
 # buffer, and crashes, from an order of about 20,000.
 MAX_WIDTH = 4096
@@ -143,7 +146,8 @@ def _adjacency(graph: sp.csr_array, order: Longs) -> tuple[Longs, Ints]:
 def _cost(width: Floats, height: Floats) -> Floats:
     flops = width * (width * width / 3 + width * height + height * height)
     scattered, stored = height * height / 2, width * (width + height)
-    return flops * PER_FLOP + scattered * PER_SCATTERED + stored * PER_STORED + PER_SUPERNODE
+    calls = PER_SUPERNODE + PER_WIDE_SUPERNODE * (width > NARROW)
+    return flops * PER_FLOP + scattered * PER_SCATTERED + stored * PER_STORED + calls
 
 
 _compiled_cost = helper(_cost)
