@@ -41,6 +41,8 @@ def random_system(seed, nodes, degree, largest):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_factor_agrees_with_dense_algebra(nodes, degree, largest, threads, monkeypatch):
     monkeypatch.setattr(schedule, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(schedule, "TALL", 30)
+    monkeypatch.setattr(schedule, "BAND_ENTRIES", 5000)
     graph, sizes, pattern, matrix = random_system(nodes, nodes, degree, largest)
     analysis = analyse(graph, sizes)
     with using_threads(threads):

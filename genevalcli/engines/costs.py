@@ -1,14 +1,15 @@
-"""The memory and time that each engine needs, for choosing a solver, refusing, and `check`.
+"""Forecasts of memory and time, for choosing a solver, refusing, and `check`.
 
-Memory is in bytes on top of what the model already holds, and time is in seconds on one core. The
-constants were measured on simulated populations; docs/unattended.md shows how well they predict.
+The direct path's are here too. Memory is in bytes on top of what the model already holds, and time
+is in seconds on one core. The constants were measured on simulated populations; docs/unattended.md
+shows how well they predict.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from genevalcli.linalg.symbolic import Analysis
+from genevalcli.linalg.symbolic import LISTED_HEIGHT, Analysis
 from genevalcli.machine import (
     available_memory,
     granted_threads,
@@ -22,8 +23,6 @@ from genevalcli.model.form import Model, RandomTerm
 # What the interpreter and the libraries hold before any data are read.
 PROGRAM_MEMORY = 250e6
 REML_ROUNDS = {"ai": 6, "em": 16}
-# Each call to the Gibbs kernel touches about this many numbers, and so returns within a second.
-WORK_PER_CALL = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -144,64 +143,30 @@ def least_direct_seconds(model: Model) -> float:
 def direct_cost(model: Model, analysis: Analysis, inverting: bool) -> Cost:
     size = Sizes.of(model)
     passes = 3 if inverting else 1
-    factorising = passes * analysis.seconds
-    assembling = _assembly_seconds(size) + 8e-8 * (size.pairs + size.prior_entries)
+    shared = passes * analysis.copies * analysis.seconds + _assembly_seconds(size, analysis)
+    placing = 4e-8 * (size.pairs + size.links) + 5e-9 * _links(analysis)
     blocks = sum(term.levels * term.width**2 for term in model.random)
     memory = _factor_memory(size, analysis) + 8 * (4 * size.cells + 3 * inverting * blocks)
-    return Cost(memory, factorising + assembling, factorising)
+    return Cost(memory, shared + placing, shared)
 
 
 def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool = True) -> Cost:
     size, factors = Sizes.of(model), 1 if restricted else 2
     once = direct_cost(model, analysis, inverting=False)
-    # Each parameter has a working variable, and a right side before and after the solve.
-    working = 8 * size.parameters * (size.cells + 2 * size.equations)
+    # Each parameter has a right side before and after the solve, for each set of records in hand.
+    draws = 12 if restricted and rounds > 3 and draws_pay(model, analysis) else 0
+    sets = min(granted_threads.get(), 8) if draws else 1
+    working = 8 * size.parameters * size.equations * (2 * sets + (granted_threads.get() > 1))
     memory = once.memory + (factors - 1) * _factor_memory(size, analysis) + working
-    factorising = rounds * (2 + factors) * analysis.seconds
-    information = size.parameters * (product_seconds(size) + 6e-10 * analysis.stored)
-    others = rounds * ((1 + factors) * _assembly_seconds(size) + information)
-    setup = once.seconds - once.shared_seconds
-    return Cost(memory, setup + factorising + others, factorising)
+    factorising = (2 + factors) * analysis.copies * analysis.seconds
+    each = factorising + (1 + factors) * _assembly_seconds(size, analysis)
+    shared = rounds * each + (rounds + draws) * _information_seconds(size, analysis)
+    return Cost(memory, once.seconds - once.shared_seconds + shared + 2e-3 * rounds, shared)
 
 
 def draws_pay(model: Model, analysis: Analysis) -> bool:
     """Whether a dozen sets of simulated records cost less than the inversions that they save."""
-    return 6 * _information_seconds(Sizes.of(model), analysis) < 2 * analysis.seconds
-
-
-def _information_seconds(size: Sizes, analysis: Analysis) -> float:
-    return (size.parameters + 4) * (2e-9 * size.records * size.columns + 2.5e-10 * analysis.stored)
-
-
-def sweeps_per_effective_draw(model: Model) -> int:
-    """Of the slowest variance. It is a guess: low heritabilities and few records need far more."""
-    return 150 * max((term.width for term in model.random), default=0) + 1
-
-
-def gibbs_cost(model: Model, chains: int, length: int, draws: int, thin: int) -> Cost:
-    size, threads = Sizes.of(model, spectral=True), granted_threads.get()
-    running = min(chains, threads)
-    entries = size.records * size.touched + size.dense_entries
-    plan = 24 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
-    # A chain's state and its moments, each with the copy that checkpoints hold.
-    chain = 16 * (size.equations + size.cells + 2 * size.reported)
-    batch = 32 * max(size.equations, WORK_PER_CALL / (2 * thin))
-    widest = max(len(one.components) for one in model.covariances)
-    kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
-    # A level with several components needs a factorisation of its own.
-    factorising = sum(26 * term.levels * term.width**2 for term in model.terms if term.width > 1)
-    fetching = (10 * size.levels + entries + size.prior_entries) * size.slowdown
-    sweep = 1e-9 * (1000 + factorising + fetching)
-    sampling = chains * length * sweep
-    # A thread takes a whole chain at a time, so some may stand idle.
-    elapsed = -(-chains // running) * length * sweep
-    shared = (sampling - elapsed) / (1 - 1 / threads) if threads > 1 else 0.0
-    diagnostics = Cost(50e6, 1.0 + 6e-6 * chains * draws * size.parameters)
-    return Cost(
-        plan + chains * (chain + kept) + running * batch + diagnostics.memory,
-        sampling + 1e-7 * (entries + size.links) + diagnostics.seconds,
-        shared,
-    )
+    return 3 * _information_seconds(Sizes.of(model), analysis) < analysis.copies * analysis.seconds
 
 
 def results_cost(model: Model) -> Cost:
@@ -211,16 +176,28 @@ def results_cost(model: Model) -> Cost:
     return Cost(16 * cells, 1e-7 * cells)
 
 
+def _links(analysis: Analysis) -> float:
+    heights = analysis.heights
+    return float(np.where(heights <= LISTED_HEIGHT, heights * (heights + 1) / 2, 3 * heights).sum())
+
+
 def _factor_memory(size: Sizes, analysis: Analysis) -> float:
-    """The factor, its indices, the places of records and priors in it, and room to invert."""
-    panels = analysis.widths * analysis.heights
-    indices = 12 * int(analysis.heights.sum()) + 64 * size.equations
-    places = 16 * (size.pairs + size.prior_entries)
-    return 8 * (analysis.stored + int(panels.max())) + indices + places
+    """The factor, its indices, the sums and places of records and priors, and room to invert."""
+    panels, columns = analysis.widths * analysis.heights, int(analysis.widths.sum())
+    indices = 4 * (int(analysis.heights.sum()) + _links(analysis)) + 80 * columns
+    places = 20 * size.pairs + 8 * size.prior_entries / analysis.copies
+    return 8 * (analysis.copies * analysis.stored + int(panels.max())) + indices + places
 
 
-def _assembly_seconds(size: Sizes) -> float:
-    return 1e-3 + size.records * (4e-9 * size.touched**2 + 5e-8)
+def _assembly_seconds(size: Sizes, analysis: Analysis) -> float:
+    blocks = size.records * (5e-9 * size.touched**2 / analysis.copies)
+    return 1e-4 + blocks + 5e-10 * analysis.copies * analysis.stored
+
+
+def _information_seconds(size: Sizes, analysis: Analysis) -> float:
+    """One solve, and the average information from it."""
+    entries = 4e-9 * size.records * size.columns + 3e-10 * analysis.copies * analysis.stored
+    return (size.parameters + 4) * entries
 
 
 def product_seconds(size: Sizes) -> float:

@@ -57,7 +57,7 @@ def _alike(term: Term, traits: int) -> bool:
         and all(column.component == column.trait for column in term.columns)
         and all(len(columns) == len(first) for columns in others)
         and all(
-            one.slot == other.slot and np.array_equal(one.values, other.values)  # type: ignore[arg-type]
+            one.slot == other.slot and np.array_equal(one.values, other.values)
             for columns in others
             for one, other in zip(first, columns, strict=True)
         )
@@ -151,9 +151,13 @@ class CanonicalEquations(DirectEquations):
 
     def traces(self, system: System) -> tuple[Floats3, Floats2]:
         by_pattern, by_column = zip(*self._each(DirectEquations.traces), strict=True)
-        derivatives = np.einsum("kc,ki,kj->cij", np.array(by_column)[..., 0], self._whitening, self._rotation)
+        derivatives = np.einsum(
+            "kc,ki,kj->cij", np.array(by_column)[..., 0], self._whitening, self._rotation
+        )
         trait, own = self._design.columns.trait, np.empty(len(self._design.columns.trait), np.int64)
-        own[np.argsort(trait, kind="stable")] = np.tile(np.arange(len(derivatives)), len(self._traits))
+        own[np.argsort(trait, kind="stable")] = np.tile(
+            np.arange(len(derivatives)), len(self._traits)
+        )
         return self._restored(by_pattern, 0), derivatives[own, trait]
 
     def leverages(self, system: System) -> Floats3:
@@ -168,7 +172,9 @@ class CanonicalEquations(DirectEquations):
         levels = sp.eye_array(combinations.shape[1] // len(self._traits))
         return np.sum(
             [
-                one.combination_variances(combinations @ sp.kron(levels, own[:, None], format="csr"))
+                one.combination_variances(
+                    combinations @ sp.kron(levels, own[:, None], format="csr")
+                )
                 for one, own in zip(self._traits, self.factor.undo[0].T, strict=True)
             ],
             axis=0,
@@ -180,4 +186,6 @@ class CanonicalEquations(DirectEquations):
     def _restored(self, variances: Sequence[Floats3], kind: int) -> Floats3:
         """Covariance matrices, from the variances of the canonical traits."""
         undo = self.factor.undo[kind]
-        return np.tensordot(np.array(variances)[:, :, 0, 0], np.einsum("ik,jk->kij", undo, undo), (0, 0))
+        return np.tensordot(
+            np.array(variances)[:, :, 0, 0], np.einsum("ik,jk->kij", undo, undo), (0, 0)
+        )

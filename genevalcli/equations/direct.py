@@ -63,6 +63,7 @@ class DirectEquations:
         random_only: bool = False,
         threads: int | None = None,
     ) -> None:
+        assert len(analysis.position) == design.size
         self._design, self._pinned, self._base = design, design.pinned, model.group_base
         self._groups = groups = model.group_equations
         if random_only:

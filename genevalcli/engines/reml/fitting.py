@@ -12,6 +12,7 @@ from genevalcli.compiled import Floats2
 from genevalcli.engines.blup import (
     BlupOptions,
     blup,
+    forecast_blup,
     read_solutions,
     refuse_impossible_reliabilities,
 )
@@ -32,11 +33,13 @@ from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.engines.reml.search import Round, Search, default_tolerance
 from genevalcli.engines.reml.starts import MOST_RATIOS, Expectations, along_ratio, has_one_ratio
 from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
+from genevalcli.equations.canonical import exact_analysis
 from genevalcli.equations.design import Design
-from genevalcli.equations.direct import analyse_equations
+from genevalcli.equations.system import System
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import spare_memory
 from genevalcli.model.form import Model
+from genevalcli.model.pruning import informative_levels, pruned
 from genevalcli.progress import progress
 
 # Before sampling, identifiability is checked on models of up to this many equations.
@@ -44,6 +47,7 @@ MOST_CHECKED = 1_000_000
 PART = "reml"
 # Seconds of one factorisation, below which inversions are not worth saving.
 LEAST_SAVING = 0.02
+LEAST_PRUNED = 5000  # equations
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,17 @@ def forecast_reml(model: Model, design: Design, options: RemlOptions) -> Forecas
     sampled = forecast_monte_carlo(model, design, options.samples)
     if options.algorithm == "monte-carlo":
         return sampled
+    return _forecast_search(_searched(model), options, sampled)
+
+
+def _searched(model: Model) -> Model:
+    """Without uninformative animals, if they are enough to pay for a last pass with them all."""
+    kept = informative_levels(model)
+    lost = sum(int((~own).sum()) * term.width for own, term in zip(kept, model.random, strict=True))
+    return pruned(model, kept) if lost > max(LEAST_PRUNED, model.starts[-1] / 3) else model
+
+
+def _forecast_search(model: Model, options: RemlOptions, sampled: Forecast) -> Forecast:
     rounds = min(REML_ROUNDS[options.algorithm], options.max_iterations)
     others = {
         "`reml: {algorithm: monte-carlo}`": sampled.cost,
@@ -75,7 +90,9 @@ def forecast_reml(model: Model, design: Design, options: RemlOptions) -> Forecas
     ordering = ordering_cost(model)
     if ordering.memory > spare_memory():
         return Forecast("Ordering the equations for REML", "direct", ordering, rounds, others)
-    analysis = analyse_equations(model, design)
+    analysis = exact_analysis(model, Design(model))
+    if _saves_inversions(options, analysis):  # These many whole rounds cost as much.
+        rounds = 3 if has_one_ratio(model) else rounds - draws_pay(model, analysis)
     cost = reml_cost(model, analysis, rounds, options.likelihood == "restricted")
     return Forecast("REML", "direct", cost, rounds, others, analysis)
 
@@ -87,12 +104,19 @@ def reml(
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> tuple[Fit, Optimum | None]:
     refuse_impossible_reliabilities(model, final_solve)
-    design, restricted = Design(model), options.likelihood == "restricted"
-    forecast = forecast_reml(model, design, options)
-    require_fit(forecast)
+    sampled = forecast_monte_carlo(model, Design(model), options.samples)
     if options.algorithm == "monte-carlo":
+        require_fit(sampled)
         return monte_carlo_reml(model, options, final_solve, checkpoints), None
-    analysis = forecast.analysis or analyse_equations(model, design)
+    whole, model, restricted = model, _searched(model), options.likelihood == "restricted"
+    if model is not whole and (
+        final_solve.solver == "direct" or final_solve.reliability == "exact"
+    ):
+        starting = System(whole, Design(whole), [one.start for one in whole.covariances])
+        require_fit(forecast_blup(starting, final_solve))
+    forecast, design = _forecast_search(model, options, sampled), Design(model)
+    require_fit(forecast)
+    analysis = forecast.analysis or exact_analysis(model, design)
     likelihood = Likelihood(model, design, analysis, restricted)
     search = Search(likelihood, options.algorithm)
     if saved := checkpoints.restored(PART):
@@ -120,8 +144,8 @@ def reml(
 
     point = last.point
     variances = describe_optimum(likelihood.parameters, point.theta, last.information)
-    if solves_again(options, final_solve):
-        fit = blup(model, final_solve, variances.matrices, checkpoints)
+    if model is not whole or solves_again(options, final_solve):
+        fit = blup(whole, final_solve, variances.matrices, checkpoints)
     else:
         inverted = None if final_solve.reliability == "none" else likelihood.equations
         if inverted and not restricted:
@@ -150,7 +174,7 @@ def _saves_inversions(options: RemlOptions, analysis: Analysis) -> bool:
     return (
         options.algorithm == "ai"
         and options.max_iterations >= MOST_RATIOS
-        and analysis.seconds > LEAST_SAVING
+        and analysis.copies * analysis.seconds > LEAST_SAVING
     )
 
 
@@ -172,6 +196,11 @@ def solves_again(options: RemlOptions, final_solve: BlupOptions) -> bool:
     return wanted or options.algorithm == "monte-carlo"
 
 
+def prunes(model: Model) -> bool:
+    """Whether the search leaves out some animals, so that a run of BLUP has to follow it."""
+    return _searched(model) is not model
+
+
 def _state(search: Search, last: Round, iteration: int) -> State:
     return {"theta": last.point.theta, "iteration": iteration, "newton": search.algorithm == "ai"}
 
@@ -183,7 +212,7 @@ def identification(model: Model) -> tuple[Analysis | None, Cost]:
     )
     room = spare_memory() / 2
     if model.starts[-1] <= MOST_CHECKED and any(unguided) and ordering_cost(model).memory < room:
-        analysis = analyse_equations(model, Design(model))
+        analysis = exact_analysis(model, Design(model))
         cost = reml_cost(model, analysis, rounds=0.5)
         if cost.memory < room:
             return analysis, cost

@@ -14,8 +14,8 @@ from scipy.linalg import cho_solve
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.reml.parameters import Parameters
 from genevalcli.engines.reml.working import WorkingVariables
-from genevalcli.equations.design import Design
 from genevalcli.equations.canonical import exact_equations
+from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.linalg.schedule import spread
 from genevalcli.linalg.symbolic import Analysis

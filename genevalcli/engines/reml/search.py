@@ -113,7 +113,9 @@ class Search:
             curved = reduced and self._has_ranks
             due = moved > NEAR and (curved or (distances[-1] < CLOSING and moved == np.inf))
             if self.expectations and self.algorithm == "ai" and due:
-                correction = excess_curvature(information, self.expectations(point, CURVATURE_DRAWS)[0])
+                correction = excess_curvature(
+                    information, self.expectations(point, CURVATURE_DRAWS)[0]
+                )
                 moved, previous = 0.0, None
             score = parameters.derivatives(likelihood.gradients(point)) + added.score
             if previous and previous.distance < (NEAR if moved == np.inf else NEAR / 100):
