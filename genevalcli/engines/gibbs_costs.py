@@ -93,14 +93,14 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
             refill + others, rounds / 2, max(200, int(5 * rounds)), shared, memory, large, analysis
         )
     if not tails:
-        rounds = (1.2 + parameters / 4) * (1 + 0.5 * latent)
+        rounds = (0.6 + parameters / 4) * (1 + 0.5 * latent)
     elif all(one.df for one in tails):
         rounds = 10 + 4 * parameters
     else:
         rounds *= 2
     fitting = reml_cost(model, analysis, (5 + 2 * parameters) * (1 + 2 * bool(latent)))
     return Pace(
-        1.5 * (refill + others), rounds, 4 * int(np.ceil(max(15, 3 * rounds))),
+        1.5 * (refill + others), rounds, 4 * int(7 + 2 * rounds * (1 + bool(latent))),
         Cost(plan + fitting.memory, shared.seconds + fitting.seconds),
         memory + once.memory * (1 + bool(latent)), large, analysis,
     )  # fmt: skip

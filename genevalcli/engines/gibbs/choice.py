@@ -114,7 +114,7 @@ def _choice(model: Model, options: GibbsOptions, sampler: SamplerName, pace: Pac
         rounds = options.target_ess * max(pace.rounds_per_effective, thin) / options.chains
         likely = max(int(min(rounds, LONGEST_CHAIN)) // thin, 100)
         # The guess is rough, so the chains are first judged well short of it.
-        draws = max(likely // 2, min(likely, options.target_ess // options.chains), 100)
+        draws = max(likely // 2, min(likely, int(1.1 * options.target_ess / options.chains)), 100)
     length = burn_in + likely * thin
     costs = {
         chains: chains_cost(model, pace, chains, length, likely)

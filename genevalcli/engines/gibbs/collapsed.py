@@ -29,6 +29,8 @@ from genevalcli.equations.system import System
 MOVES_PER_ROUND = 4
 ROUNDS_PER_INVERSION = 4
 ACCEPTANCE_SOUGHT = 0.3
+# Just past a right angle, which offsets the correlation that refusals leave between draws.
+WIDEST_ANGLE = 1.75
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ class Collapsed(Blocked):
             stand_in = self._proposal.stand_in
             self._stand_in = DirectEquations(stand_in, scheme.design, scheme.analysis, threads=1)
         self._df = 8.0 + 2 * self._size  # of the proposal, whose tails are those of a t
-        # The moves' angle, the moves that have tuned it, and the rounds and moves kept and taken.
-        self._tuning = np.array([np.pi / 2, 0, 0, 0])
+        # The moves' angle, the moves that have tuned it, and the rounds since the burn-in.
+        self._tuning = np.array([WIDEST_ANGLE, 0, 0])
         self._adapting = False
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -90,11 +92,12 @@ class Collapsed(Blocked):
         kept: list[Parameters] = []
         with_effects, effects, weights, conditionals = [], [], [], []
         per_round = MOVES_PER_ROUND if self._size else 1
+        current = None
         for done in range(0, thin * count, per_round):
             self.draw_weights()
             if not self._records:
                 self.draw_latents()
-            visited, factorised = self._walk(min(per_round, thin * count - done))
+            visited, current, factorised = self._walk(min(per_round, thin * count - done), current)
             if self._records:
                 self.draw_latents()
             factorised = factorised or self.factorised(self.state.matrices)
@@ -104,9 +107,12 @@ class Collapsed(Blocked):
             weights += [self.state.weights.copy()] * self.heavy_records
             if not self._adapting:
                 conditionals.append(self._conditional(factorised))
-            self.run_kernel(sweeping=False)
-            self.draw_loadings()
-            visited[-1] = self.parameters()
+            # These steps free a chain from a poor proposal. They cost the density at `current`.
+            fits = self.model.gaussian and self._tuning[0] > np.pi / 2
+            if not fits or self._tuning[2] % ROUNDS_PER_INVERSION == 0:
+                self.run_kernel(sweeping=False)
+                self.draw_loadings()
+                visited[-1], current = self.parameters(), None
             kept += visited[(-done - 1) % thin :: thin]
         record_weights = np.array(weights) if weights else None
         draws = Draws(np.array(effects), stacked(with_effects), record_weights, conditionals)
@@ -122,14 +128,16 @@ class Collapsed(Blocked):
         starts = [one.start for one in self.model.covariances]
         return read_solutions(factorised.system, mean, inverted, starts)
 
-    def _walk(self, moves: int) -> tuple[list[Parameters], Factorised | None]:
-        """The parameters after each move, and the equations if they are still factorised there."""
+    def _walk(
+        self, moves: int, current: _Visit | None
+    ) -> tuple[list[Parameters], _Visit | None, Factorised | None]:
+        """The parameters after each move, where that ends, and its factor if that still stands."""
         if not (self._size or self._records):
-            return [self.parameters()], None
-        state, generator = self.state, self.generator
-        point = self.scheme.coordinates.of(state.matrices, self.thresholds)
-        standard, held = self._proposal.standard(point), _Held(np.zeros(0))
-        current = latest = self._visit(standard, held)
+            return [self.parameters()], None, None
+        state, generator, held, latest = self.state, self.generator, _Held(np.zeros(0)), None
+        if not current:
+            point = self.scheme.coordinates.of(state.matrices, self.thresholds)
+            current = latest = self._visit(self._proposal.standard(point), held)
         visited = []
         for _ in range(moves):
             if self._size and np.isfinite(current.log_density):
@@ -145,7 +153,7 @@ class Collapsed(Blocked):
         if current.effects is not None:
             self.response[:] = current.response
             self.set_effects(current.effects)
-        return visited, current.factorised if current is latest else None
+        return visited, current, current.factorised if current is latest else None
 
     def _propose(self, standard: Floats) -> tuple[Floats, float]:
         """A point, and the log of the proposal's part in the odds.
@@ -165,7 +173,7 @@ class Collapsed(Blocked):
     def _adapt(self, chance: float) -> None:
         self._tuning[1] += 1
         change = 0.6 * (chance - ACCEPTANCE_SOUGHT) / np.sqrt(1 + self._tuning[1] / 10)
-        self._tuning[0] = min(self._tuning[0] * np.exp(change), np.pi / 2)
+        self._tuning[0] = min(self._tuning[0] * np.exp(change), WIDEST_ANGLE)
 
     def _visit(self, standard: Floats, held: _Held) -> _Visit:
         point = self._proposal.point(standard)

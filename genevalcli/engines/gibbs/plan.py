@@ -26,6 +26,7 @@ class Visits(NamedTuple):
     products: Floats  # by group: the lower triangle of the sum of values × values
     entry_starts: Indices  # by group
     record: Indices  # by entry
+    entry_equation: Indices  # by entry: its level's first equation
     values: Floats  # by entry and component
     own_precision: Floats  # by visit: the diagonal of K⁻¹
     relative_starts: Indices  # by visit: its row of K⁻¹
@@ -85,6 +86,7 @@ def plan_visits(model: Model, design: Design) -> Visits:
         products=joined("products"),
         entry_starts=starts(joined("entries"), np.uint32),
         record=joined("record", np.uint32),
+        entry_equation=joined("entry_equation", np.uint32),
         values=joined("values"),
         pins=np.concatenate(pins),
         **relatives(model, joined("equation", np.uint32)),
@@ -145,6 +147,7 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
         "products": np.column_stack(products),
         "entries": np.diff(first, append=len(record)),
         "record": record,
+        "entry_equation": start + term.width * order[visit],
         "values": values,
     }
 

@@ -15,12 +15,11 @@ from genevalcli.engines.gibbs.single_site import sample
 from genevalcli.engines.gibbs.tails import (
     draw_weights,
     move_df,
-    root_of,
     starting_dfs,
-    with_level_weights,
 )
 from genevalcli.engines.gibbs_costs import stays_compiled
 from genevalcli.equations.system import System
+from genevalcli.model.weighting import root_of, with_level_weights
 
 # Rounds at the starting variances. Without them the first draw would undo their dispersion.
 SETTLING_ROUNDS = 30
@@ -166,14 +165,11 @@ class Sampler:
     ) -> tuple[Floats2, np.ndarray]:
         """Draws of the effects and matrices. With fixed groups, one round interweaves."""
         scheme, state, visits = self.scheme, self.state, self.scheme.visits
-        # The kernel updates these sums step by step, so rounding is cleared between calls.
         for index, term in enumerate(self.model.random):
-            effects, relationship = self._effects_of(index), term.relationship
-            state.squares[index, : term.width, : term.width] = relationship.squares(effects)
-            if groups := relationship.groups:
+            if groups := term.relationship.groups:
                 expected = scheme.design.block(state.expected, len(self.model.fixed) + index)
-                expected[:] = relationship.from_groups(effects[:groups])
-        if sweeping and self.heavy_terms:
+                expected[:] = term.relationship.from_groups(self._effects_of(index)[:groups])
+        if self.heavy_terms:
             visits = visits._replace(**relatives(self.model, visits.equation))
         effect_draws = np.empty((count, len(state.effects)))
         matrix_draws = np.empty((count, *state.matrices.shape))

@@ -23,6 +23,8 @@ from genevalcli.linalg.small import (
 
 # Random numbers are made a batch ahead, so that the sweep does not wait for each.
 NOISE_BATCH = 256
+# Sums of squares are updated step by step, and interweaving multiplies their rounding errors.
+ROUNDS_PER_COUNT = 10
 
 
 @helper
@@ -107,6 +109,21 @@ def _draw_levels(
             for j in range(i + 1):
                 squares[i, j] += change * (work[related, j] + own * work[move, j])
                 squares[i, j] += work[related, i] * work[move, j]
+
+
+@inner
+def _count_squares(visits: Visits, term: int, effects: Floats, squares: Floats2) -> None:
+    """u'K⁻¹u."""
+    for i in range(visits.widths[term]):
+        for j in range(i + 1):
+            total = 0.0
+            for visit in range(visits.term_starts[term], visits.term_starts[term + 1]):
+                related, starts = 0.0, visits.relative_starts[visit : visit + 2]
+                for at in range(starts[0], starts[1]):
+                    other = effects[visits.relative_equation[at] + np.uint64(i)]
+                    related += visits.relative_precision[at] * other
+                total += related * effects[visits.equation[visit] + np.uint64(j)]
+            squares[i, j] = total
 
 
 @inner
@@ -210,6 +227,8 @@ def sample(
 
     for round_ in range(thin * len(effect_draws)):
         _set_precisions(patterns, matrices, precisions, left)
+        for index in range(random if round_ % ROUNDS_PER_COUNT == 0 else 0):
+            _count_squares(visits, index + terms - random, state.effects, state.squares[index])
         # Once groups have moved, what the levels expect of them is out of date.
         for block in range(blocks.drawn if round_ == 0 or not len(state.expected) else 0):
             if blocks.matrix[block] < random:

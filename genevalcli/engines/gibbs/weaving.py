@@ -58,19 +58,22 @@ def interweave(
             if not blocks.free[block, place, i] and matrix[row, members[i]] != 0:
                 return
     trait, shift = visits.traits[term, row], visits.value_shift[term] + row
-    visited = range(visits.term_starts[term], visits.term_starts[term + 1])
+    low, high = visits.term_starts[term], visits.term_starts[term + 1]
+    start, stop = (
+        visits.entry_starts[visits.group_starts[low]],
+        visits.entry_starts[visits.group_starts[high]],
+    )
+    records, equations = visits.record[start:stop], visits.entry_equation[start:stop]
+    values = visits.values[shift + start * width :]
 
     left, sides, changes, proposed = work[2], work[3], work[3], work[4]
     for i in range(count):
         own, component = regressors[i], members[first + i]
         for record in range(len(own)):
             own[record] = 0.0
-        for visit in visited:
-            effect = _deviation(state, np.uint64(visits.equation[np.uint64(visit)] + component))
-            entry = visits.entry_starts[visits.group_starts[np.uint64(visit)]]
-            for at in range(entry, visits.entry_starts[visits.group_starts[np.uint64(visit + 1)]]):
-                value = visits.values[np.uint64(shift + at * width)]
-                own[visits.record[np.uint64(at)]] += value * effect
+        for at in range(len(records)):
+            effect = _deviation(state, np.uint64(equations[at] + component))
+            own[records[at]] += values[np.uint64(at * width)] * effect
         sides[1, i] = 0.0
         for other in range(residuals.shape[1]):
             total = 0.0
@@ -109,7 +112,7 @@ def interweave(
         change = changes[0, members[first + i]]
         for record in range(len(residuals)):
             residuals[record, trait] -= change * regressors[i, record]
-    for visit in visited:
+    for visit in range(low, high):
         equation, total = visits.equation[np.uint64(visit)], 0.0
         for i in range(width):
             total += changes[0, i] * _deviation(state, np.uint64(equation + i))

@@ -1,0 +1,249 @@
+"""Every sampler against quadrature, for each kind of trait and prior."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from populations import pedigree_frame
+from scipy import stats
+from scipy.special import log_ndtr, logsumexp, ndtr
+
+import genevalcli
+
+# Table 13.1 of Sorensen and Gianola (2002), with records of our own.
+SIRE, DAM = np.array([-1, -1, 0, 0, 2, 0, 4]), np.array([-1, -1, -1, 1, 3, 3, 5])
+RECORDS = pd.DataFrame(
+    {"animal": ["a2", "a3", "a4", "a5"], "sex": [1, 2, 1, 2], "y": [4.5, 2.9, 3.9, 3.5]}
+)
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
+WEIGHTS = WEIGHTS / WEIGHTS.sum()
+BINARY = {"name": "b", "type": "binary"}
+
+
+@pytest.fixture(params=["single-site", "blocked", "collapsed"])
+def sample(request):
+    """The quick tests ask for 2,000 draws. `make verify` runs them again with many more."""
+    return sampler(request.param, 2000)
+
+
+def sampler(name, draws):
+    def run(data, model, **more):
+        gibbs = {"sampler": name, "chains": 1, "thin": 1, "burn_in": 100, "iterations": draws + 100}
+        config = {"data": pd.DataFrame(data), "model": model, "method": "gibbs", "gibbs": gibbs}
+        return genevalcli.run(config | more)
+
+    run.error = 6 / np.sqrt(draws)  # allowed, in posterior SDs, where no error is reported
+    return run
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
+
+
+def grid(*axes):
+    return np.meshgrid(*(np.linspace(*axis) for axis in axes), indexing="ij")
+
+
+def means(log_density, *values):
+    weights = np.exp(log_density - np.max(log_density))
+    return [np.average(one, weights=weights) for one in values]
+
+
+def log_inverse_gamma(variance, scale, df):
+    """On a grid of log variances."""
+    return -df / 2 * (np.log(variance) + scale / variance)
+
+
+def assert_agrees(rows, expected):
+    rows = rows[rows.mcse.notna()]
+    assert len(rows) == len(expected)
+    assert (np.abs(rows.estimate - expected) < 4 * rows.mcse).all()
+    assert (rows.mcse < 0.15 * rows.se).all()
+
+
+def rows_of(results, name):
+    return results.genetic_parameters.query("parameter == @name")
+
+
+def textbook(sample, settings, **more):
+    random = {"animal": {"relationship": "pedigree", **settings}}
+    model = {"traits": "y", "fixed": "sex", "random": random, "residual": settings}
+    return sample(RECORDS, model, pedigree=pedigree_frame(SIRE, DAM), **more)
+
+
+def test_the_textbook_variances(sample):
+    results = textbook(sample, {"prior": {"scale": 1, "df": 6}})
+    assert_agrees(results.variance_components, [1.27369, 1.12620])
+    assert_agrees(rows_of(results, "heritability"), [0.52330])
+
+
+@pytest.mark.parametrize(
+    ("name", "solver"), [("blocked", "pcg"), ("blocked", "direct"), ("collapsed", "auto")]
+)
+def test_joint_draws_at_known_variances(name, solver):
+    draws, tolerance = (20, 1e-5) if name == "collapsed" else (1500, 0.11)
+    held = {"variance": 1, "estimate": False}
+    values = textbook(sampler(name, draws), held, blup={"solver": solver}).breeding_values
+    expected = [0.05122, -0.10005, 0.09886, -0.12447, -0.11047, 0.06581, -0.02233]
+    assert_allclose(values.ebv_y, expected, atol=tolerance)
+    assert_allclose(values.se_y[[0, 6]] ** 2, [0.97717, 1.21891], rtol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("prior", "log_prior"),
+    [
+        ("flat", lambda v: 0 * v),
+        (
+            {"half_t": {"scale": 0.5, "df": 3}},
+            lambda v: stats.t.logpdf(v**0.5, 3, 0, 0.5) - np.log(v) / 2,
+        ),
+        (
+            {"expanded": {"scale": 1, "df": 1000, "alpha_variance": 0.4}},
+            lambda v: stats.f.logpdf(v, 1, 1000, scale=0.4),
+        ),
+    ],
+    ids=["flat", "half-t", "expanded"],
+)
+def test_each_kind_of_prior(sample, prior, log_prior):
+    generator = np.random.default_rng(3)
+    records = generator.normal(size=(14, 4)) + 0.7 * generator.normal(size=(14, 1))
+    between, within = np.exp(grid((-14, 5, 300), (-2, 2, 100)))
+    total = 4 * between + within
+    density = -21 * np.log(within) - 6.5 * np.log(total) - 28 * records.var(axis=1).mean() / within
+    density -= 28 * records.mean(axis=1).var() / total
+    density += log_prior(between) + log_prior(within) + np.log(between * within)
+    model = {"traits": "y", "random": {"pen": {"prior": prior}}, "residual": {"prior": prior}}
+    results = sample({"y": records.ravel(), "pen": np.arange(56) // 4}, model)
+    assert_agrees(results.variance_components, means(density, between, within))
+
+
+def test_thresholds(sample):
+    trait = {"name": "y", "type": "ordinal", "categories": [1, 2, 3]}
+    results = sample({"y": np.repeat([1, 2, 3], [10, 6, 4])}, {"traits": [trait]})
+    assert_agrees(rows_of(results, "threshold"), [0.9226])
+    assert_allclose(rows_of(results, "threshold").se.iloc[-1], 0.3038, rtol=2 * sample.error)
+    mean = results.fixed_effects.iloc[0]
+    assert_allclose([mean.estimate, mean.se], [0.0243, 0.2804], atol=0.28 * sample.error)
+
+
+def test_a_binary_sire_model_under_the_default_prior(sample):
+    cases = np.array([0, 1, 1, 2, 2, 3, 4, 6, 7, 0])
+    mean, variance = grid((-4, 3, 90), (-12, 4, 120))
+    variance = np.exp(variance)
+    liability = mean[..., None] + np.sqrt(variance)[..., None] * NODES
+    density = stats.t.logpdf(np.sqrt(variance), 4) + np.log(variance) / 2
+    for count in cases:
+        chances = count * log_ndtr(liability) + (8 - count) * log_ndtr(-liability)
+        density += logsumexp(chances, axis=-1, b=WEIGHTS)
+    data = {"b": 1 * (np.arange(8) < cases[:, None]).ravel(), "family": np.arange(80) // 8}
+    results = sample(data, {"traits": [BINARY], "random": {"family": {}}})
+    (ratio,) = means(density, variance / (1 + variance))
+    assert_agrees(rows_of(results, "variance_ratio"), [ratio])
+
+
+def test_a_gaussian_and_a_binary_trait_with_records_missing(sample):
+    y = np.array([0.3, 1.9, -0.8, 2.4, 1.1, -1.5, 0.2, 0.9, 1.6, -0.4, np.nan, np.nan])
+    b = np.array([0, 1, 0, 1, 0, 0, 1, 1, np.nan, np.nan, 1, 0])
+    first, second, rest, slope = grid((-2, 3, 26), (-2, 2, 21), (-2.5, 2.5, 26), (-2.2, 3, 37))
+    rest = np.exp(rest)
+    variance = rest + slope**2
+    # The inverse Wishart with sums of squares 6I, given that the second variance is 1.
+    density = log_inverse_gamma(rest, 1, 6) + stats.norm.logpdf(slope, 0, np.sqrt(rest / 6))
+    for value, case in zip(y, b, strict=True):
+        liability = second
+        if not np.isnan(value):
+            density += stats.norm.logpdf(value, first, np.sqrt(variance))
+            liability = (second + slope / variance * (value - first)) / np.sqrt(rest / variance)
+        if not np.isnan(case):
+            density += log_ndtr((2 * case - 1) * liability)
+    model = {"traits": ["y", BINARY], "residual": {"prior": {"scale": np.eye(2), "df": 6}}}
+    results = sample({"y": y, "b": pd.array(b, "Int64")}, model)
+    assert_agrees(results.variance_components, means(density, variance, slope))
+
+
+def test_the_residual_correlation_of_two_binary_traits(sample):
+    counts = {(0, 0): 9, (0, 1): 3, (1, 0): 2, (1, 1): 6}
+    first, second, angle = grid((-2, 2, 31), (-2, 2, 31), (-1.5, 1.5, 61))
+    r = np.sin(angle)
+    density = -4 * np.log(1 - r**2) - 5 / (1 - r**2) + np.log(np.cos(angle))
+    # Plackett's identity gives the chance of two cases.
+    along = np.sin(angle[..., None] * (np.arange(50) + 0.5) / 50)
+    a, b = first[..., None], second[..., None]
+    heights = np.exp(-(a**2 + b**2 - 2 * a * b * along) / (2 * (1 - along**2)))
+    shared = heights.mean(axis=-1) * angle / (2 * np.pi)
+    for (i, j), count in counts.items():
+        signs = 2 * i - 1, 2 * j - 1
+        chance = ndtr(signs[0] * first) * ndtr(signs[1] * second) + np.prod(signs) * shared
+        density += count * np.log(np.maximum(chance, 1e-30))
+    data = pd.DataFrame(np.repeat(list(counts), list(counts.values()), axis=0), columns=["a", "b"])
+    residual = {"prior": {"scale": np.eye(2), "df": 5}}
+    results = sample(data, {"traits": [BINARY | {"name": "a"}, BINARY], "residual": residual})
+    assert_agrees(results.variance_components, means(density, r))
+
+
+def test_a_trait_censored_on_either_side_and_in_intervals(sample):
+    lower = np.array([1.2, 3.1, 2.2, 0.4, 3.0, 3.0, 3.5, -np.inf, 1.0, 2.0])
+    upper = np.array([1.2, 3.1, 2.2, 0.4, np.inf, np.inf, np.inf, 0.5, 2.0, 4.0])
+    mean, variance = grid((-4, 9, 200), (-2, 5, 200))
+    variance = np.exp(variance)
+    normal, density = stats.norm(mean, np.sqrt(variance)), log_inverse_gamma(variance, 2, 6)
+    for low, high in zip(lower, upper, strict=True):
+        chance = normal.pdf(low) if low == high else normal.cdf(high) - normal.cdf(low)
+        density += np.log(np.maximum(chance, 1e-300))
+    data = pd.DataFrame({"low": lower, "high": upper}).replace([-np.inf, np.inf], np.nan)
+    trait = {"name": "y", "type": "censored", "lower": "low", "upper": "high"}
+    results = sample(data, {"traits": [trait], "residual": {"prior": {"scale": 2, "df": 6}}})
+    expected = means(density, variance, mean)
+    assert_agrees(results.variance_components, expected[:1])
+    found = results.fixed_effects.iloc[0]
+    assert abs(found.estimate - expected[1]) < sample.error * found.se
+
+
+def test_counts_with_exposures(sample):
+    counts, days = (
+        np.array([0, 0, 1, 3, 2, 9, 0, 4, 15, 1]),
+        np.array([1, 2, 1, 1, 3, 2, 1, 4, 5, 1]),
+    )
+    mean, variance = grid((-4, 4, 90), (-3.5, 3, 90))
+    variance = np.exp(variance)
+    rates = np.exp(mean[..., None] + np.sqrt(variance)[..., None] * np.linspace(-6, 6, 161))
+    density = log_inverse_gamma(variance, 0.5, 6)
+    for count, exposure in zip(counts, days, strict=True):
+        chances = stats.poisson.logpmf(count, rates * exposure) - np.linspace(-6, 6, 161) ** 2 / 2
+        density += logsumexp(chances, axis=-1)
+    trait = {"name": "y", "type": "count", "exposure": "days"}
+    model = {"traits": [trait], "residual": {"prior": {"scale": 0.5, "df": 6}}}
+    results = sample({"y": counts, "days": days}, model)
+    expected = means(density, variance, mean)
+    assert_agrees(results.variance_components, expected[:1])
+    found = results.fixed_effects.iloc[0]
+    assert abs(found.estimate - expected[1]) < 1.5 * sample.error * found.se
+
+
+def test_a_student_t_residual_discounts_an_outlier(sample):
+    residual = {"distribution": "student-t", "df": 4, "variance": 1, "estimate": False}
+    results = sample({"y": [-1, 0, 0.5, 1, 8]}, {"traits": "y", "residual": residual})
+    mean = results.fixed_effects.iloc[0]
+    assert_allclose([mean.estimate, mean.se], [0.34687, 0.56820], atol=0.57 * sample.error)
+    assert_allclose(results.downweighted_records.weight, [0.08108], rtol=sample.error)
+
+
+@pytest.mark.parametrize("part", ["residual", "pen"])
+def test_estimated_degrees_of_freedom(sample, part):
+    y = np.array([-0.4, 0.1, 0.3, -0.2, 0.9, -1.1, 0.5, 0.0, 7.0, -4.5, 0.2, -0.6])
+    mean, scale, df = grid((-2, 2.5, 31), (-3, 3, 41), (-4, 5.5, 41))
+    scale, df = np.exp(scale), 2 + np.exp(df)
+    density = (
+        log_inverse_gamma(scale, 0.5, 6) + stats.gamma.logpdf(df - 2, 2, scale=10) + np.log(df - 2)
+    )
+    errors = 0.4 * NODES * (part == "pen")
+    for value in y:
+        around = (df[..., None], mean[..., None], np.sqrt(scale)[..., None])
+        density += logsumexp(stats.t.logpdf(value - errors, *around), axis=-1, b=WEIGHTS)
+    heavy = {"distribution": "student-t", "prior": {"scale": 0.5, "df": 6}}
+    model = {"traits": "y", "residual": heavy}
+    if part == "pen":
+        model |= {"random": {"pen": heavy}, "residual": {"variance": 0.16, "estimate": False}}
+    results = sample({"y": y, "pen": np.arange(12)}, model)
+    expected = means(density, scale, df)
+    assert_agrees(results.variance_components, expected[:1])
+    assert_agrees(rows_of(results, "degrees_of_freedom"), expected[1:])
