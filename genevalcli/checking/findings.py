@@ -28,6 +28,7 @@ from genevalcli.evaluation import (
 )
 from genevalcli.grants import MEBIBYTE
 from genevalcli.machine import available_memory, held_memory, peak_memory
+from genevalcli.results.priors import prior_record
 from genevalcli.results.record import run_counts
 
 FORMAT_VERSION = 1
@@ -83,6 +84,7 @@ def check(
         "fixed": structure.fixed_classes(description),
         "random": structure.random_effects(description),
         "pedigree": structure.pedigree_structure(loaded.config, description),
+        **prior_record(prepared.model, description, loaded.config.method == "gibbs"),
     }
 
 

@@ -12,6 +12,7 @@ from genevalcli.engines.fit import Fit
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.results.formulas import heritability_formulas
+from genevalcli.results.priors import prior_record
 from genevalcli.results.signature import fit_signature
 from genevalcli.results.trait_tables import outcome_counts, trait_record
 from genevalcli.version import VERSION
@@ -36,9 +37,9 @@ def run_record(
         "heritability_formula": heritability_formulas(description),
         "base": _base(description),
         "curves": {one.name: one.curve.definition() for one in description.effects if one.curve},
-        "priors": _priors(model, config.method == "gibbs"),
+        **prior_record(model, description, config.method == "gibbs"),
         "comparison": fit_signature(config, model, description)
-        if config.method == "reml"
+        if config.method != "blup"
         else None,
         "config": config.model_dump(mode="json", fallback=lambda _: "(DataFrame)"),
         "checksums": {name: f"sha256:{digest}" for name, digest in description.checksums.items()},
@@ -91,28 +92,6 @@ def _base(description: Description) -> str | None:
         "random": "the population that the groups come from",
         "metafounders": "the population that the metafounders come from",
     }[description.inheritance.base.kind if description.inheritance.base else None]
-
-
-def _priors(model: Model, sampled: bool) -> dict[str, Any]:
-    """Each prior in the terms of the config, with the median that it gives each variance."""
-    priors: dict[str, dict[str, Any]] = {}
-    for one in model.covariances:
-        if one.rank and sampled:
-            priors[one.effect] = {"distribution": "loadings normal, with the phenotypic SD"}
-        if one.prior:
-            from scipy.special import chdtri
-
-            squares = one.in_user_units(one.prior.sums_of_squares)
-            marginal_df = one.prior.df - len(squares) + 1
-            with np.errstate(all="ignore"):
-                medians = np.diag(squares) / chdtri(marginal_df, 0.5)
-            priors[one.effect] = {
-                "distribution": "inverse Wishart",
-                "scale": (squares / one.prior.df).tolist(),
-                "df": one.prior.df,
-                "median_variances": [float(m) if np.isfinite(m) else None for m in medians],
-            }
-    return priors
 
 
 def _boundary_warnings(components: pa.Table) -> list[str]:
