@@ -104,13 +104,16 @@ class Bench:
         return min(ours), min(theirs), memory
 
 
-def timed(*command: object, **environment: str) -> tuple[float, str]:
+def timed(
+    *command: object, allowed: tuple[int, ...] = (0,), **environment: str
+) -> tuple[float, str]:
     start = time.perf_counter()
     done = subprocess.run(
         list(map(str, command)),
         env=os.environ | environment,
         stdout=subprocess.PIPE,
         text=True,
-        check=True,
     )
+    if done.returncode not in allowed:
+        done.check_returncode()
     return time.perf_counter() - start, done.stdout

@@ -134,7 +134,7 @@ def test_an_effect_without_variance_has_no_error_and_fixed_effects_have_none_to_
     assert results.fixed_effects.se.isna().all()
 
 
-@pytest.mark.parametrize("method", ["blup"])
+@pytest.mark.parametrize("method", ["blup", "reml"])
 @pytest.mark.parametrize("kind", ["matrix", "inverse"])
 def test_other_relationships_are_refused(kind, method):
     config = Scenario(1, kind).config(method, given=method == "blup")
