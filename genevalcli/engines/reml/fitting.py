@@ -78,7 +78,7 @@ def _searched(model: Model) -> Model:
     """Without uninformative animals, if they are enough to pay for a last pass with them all."""
     kept = informative_levels(model)
     lost = sum(int((~own).sum()) * term.width for own, term in zip(kept, model.random, strict=True))
-    return pruned(model, kept) if lost > max(LEAST_PRUNED, model.starts[-1] / 3) else model
+    return pruned(model, kept) if lost > max(LEAST_PRUNED, model.starts[-1] / 2) else model
 
 
 def _forecast_search(model: Model, options: RemlOptions, sampled: Forecast) -> Forecast:
