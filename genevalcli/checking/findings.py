@@ -14,7 +14,7 @@ from genevalcli.engines.costs import Forecast, reml_cost, results_cost, what_wou
 from genevalcli.engines.gibbs.sampling import forecast_gibbs
 from genevalcli.engines.modes.fitting import forecast_mode
 from genevalcli.engines.modes.laplace import forecast_laplace
-from genevalcli.engines.reml.fitting import forecast_reml, identification, solves_again
+from genevalcli.engines.reml.fitting import forecast_reml, identification, prunes, solves_again
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.system import System
@@ -105,7 +105,7 @@ def _forecast(prepared: Prepared) -> Forecast:
         forecast = forecast_blup(system, solving)
     else:
         forecast = forecast_reml(model, design, searching)
-        if solves_again(searching, solving):
+        if solves_again(searching, solving) or prunes(model):
             final = forecast_blup(system, solving).cost
             forecast = replace(forecast, cost=forecast.cost.then(final))
 

@@ -23,8 +23,9 @@ from genevalcli.engines.reliability.approximation import (
     obstacle,
 )
 from genevalcli.engines.solving import solve_iteratively
+from genevalcli.equations.canonical import exact_analysis, exact_equations
 from genevalcli.equations.design import Design
-from genevalcli.equations.direct import DirectEquations, analyse_equations
+from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.parts import ranks_for
 from genevalcli.equations.system import System
 from genevalcli.errors import SettingError
@@ -74,7 +75,7 @@ def _solve(
     model, design = system.model, system.design
     warnings = list(forecast.warnings)
     if analysis := forecast.analysis:
-        equations = DirectEquations(model, design, analysis)
+        equations = exact_equations(model, design, analysis)
         equations.factorise(system)
         solution = equations.factor.solve(system.right_side(model.response))
         exact = options.reliability in ("auto", "exact")
@@ -191,7 +192,7 @@ def _choose_solver(system: System, options: BlupOptions) -> Forecast:
     if not (insisted or inverting) and pcg.cost.seconds < least_direct_seconds(model):
         return pcg
     if direct.cost.memory <= spare_memory():
-        analysis = analyse_equations(model, system.design)
+        analysis = exact_analysis(model, system.design)
         cost = direct_cost(model, analysis, inverting)
         direct = Forecast("Factorising these equations", "direct", cost, 1, others, analysis)
     if insisted:
