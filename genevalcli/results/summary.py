@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from genevalcli.errors import counted
+from genevalcli.results.priors import prior_lines
 
 TOP_ANIMALS = 5
 MOST_ROWS = 24
@@ -28,7 +29,7 @@ def summarise_run(
     blocks.append(_estimates("Genetic parameters", headline))
     if "fixed_tests" in tables:
         blocks.append(_tests(tables["fixed_tests"]))
-    blocks.append(_priors(record["priors"]))
+    blocks.append(prior_lines(record))
     if "breeding_values" in tables:
         blocks.append(_top_animals(tables["breeding_values"]))
         if record["counts"].get("groups"):
@@ -133,15 +134,6 @@ def _estimates(title: str, rows: list[dict[str, Any]]) -> list[str]:
             [f"  {row['effect']}", traits, *(_number(row[n], digits[n]) for n in shown), status]
         )
     return aligned(lines, 2)
-
-
-def _priors(priors: dict[str, Any]) -> list[str]:
-    lines = [f"  {effect}: {prior['distribution']}" for effect, prior in priors.items()]
-    for at, prior in enumerate(priors.values()):
-        if "scale" in prior:
-            scale = ", ".join(_number(row[place], 4) for place, row in enumerate(prior["scale"]))
-            lines[at] += f", df {prior['df']:g}, scale {scale}"
-    return ["Priors", *lines] if lines else []
 
 
 def _tests(table: pa.Table) -> list[str]:
