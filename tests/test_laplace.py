@@ -151,6 +151,15 @@ def test_a_variance_can_end_on_its_bound():
     assert (row.estimate, row.status) == (0, "boundary")
 
 
+def test_huge_counts_are_their_own_rates_and_even_ones_are_plain_poisson():
+    records, cases = families(sires=12, size=15), {"name": "cases", "type": "count"}
+    records["cases"] = np.round(1e5 * np.exp(records.weight / 5 - 8))
+    logs = fit(records.assign(cases=np.log(records.cases)), "cases")
+    assert_allclose(matrices_of(fit(records, cases)), matrices_of(logs), rtol=1e-3)
+    even = fit(records.assign(cases=records.sire + records.sick), cases).variance_components
+    assert list(even.status) == ["estimated", "boundary"]
+
+
 def test_small_levels_are_refused():
     with pytest.raises(InputError, match=r"level of 'sire' has 2 of its records.*method: gibbs"):
         fit(families(sires=200, size=2), BINARY)

@@ -26,6 +26,13 @@ def trait_conflicts(config: Config) -> Faults:
         yield from _trait(trait, key)
         if trait.link == "logit" and config.method == "gibbs":
             yield (*key, "link"), "Gibbs sampling uses the probit link. Remove `link`."
+    latent = [one for one in config.model.traits if one.type != "gaussian"]
+    if latent and (config.method, config.reml.algorithm) == ("reml", "em"):
+        yield (
+            ("reml", "algorithm"),
+            f"EM is for linear models, and '{latent[0].name}' is {latent[0].type}. Remove "
+            "`algorithm`.",
+        )
     yield from _tails(config)
 
 

@@ -217,7 +217,11 @@ class Model:
     @property
     def gaussian(self) -> bool:
         """Whether one set of linear equations gives the effects at given variances."""
-        return not (self.outcomes or any(one.tails for one in self.covariances))
+        return not (self.outcomes or self.heavy_tailed)
+
+    @property
+    def heavy_tailed(self) -> bool:
+        return any(one.tails for one in self.covariances)
 
     @property
     def starts(self) -> Longs:

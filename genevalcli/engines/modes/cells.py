@@ -62,12 +62,13 @@ def between(
 
 def counted(counts: Floats, mean: Floats, variance: Floats) -> Cells:
     """Poisson with a log-normal rate, by Gauss-Hermite quadrature around each record's mode."""
-    from scipy.special import gammaln, wrightomega
+    from scipy.special import gammaln, wrightomega, xlogy
 
     deviation = np.sqrt(variance)
     pull = wrightomega(np.log(variance) + mean + counts * variance)  # variance × rate, at the mode
-    mode, width = (counts * variance - pull) / deviation, (1 + pull) ** -0.5
-    rate = pull / variance
+    rate, width = pull / variance, (1 + pull) ** -0.5
+    # These two are equal, but the second cancels for large counts, and the first for small ones.
+    mode = np.where(pull > 1, np.log(rate + 1e-300) - mean, counts * variance - pull) / deviation
     sums = np.zeros((3, len(counts)))
     for node, weight in zip(*np.polynomial.hermite_e.hermegauss(NODES), strict=True):
         move = node * width * deviation
@@ -78,7 +79,8 @@ def counted(counts: Floats, mean: Floats, variance: Floats) -> Cells:
         sums[2] += node**2 * density
     shift = sums[1] / sums[0]
     spread = (sums[2] / sums[0] - shift**2) * width**2
-    peak = counts * (mean + deviation * mode) - rate - gammaln(counts + 1) - mode**2 / 2
+    saturated = xlogy(counts, counts) - counts - gammaln(counts + 1)
+    peak = xlogy(counts, rate / np.maximum(counts, 1)) - (rate - counts) - mode**2 / 2 + saturated
     return Cells(
         peak + np.log(sums[0] * width) - LOG_ROOT_TWO_PI,
         (mode + width * shift) / deviation,

@@ -12,6 +12,7 @@ from genevalcli.engines.blup import (
     forecast_blup,
     plan_blup,
     read_solutions,
+    start_from,
     with_approximate_errors,
 )
 from genevalcli.engines.chances import Chances
@@ -102,7 +103,10 @@ def posterior_mode(
     if saved := checkpoints.restored(PART):
         solution, thresholds, done = saved["solution"], saved["thresholds"], int(saved["round"])
     else:
-        solution, thresholds, done = posterior.first_guess(solver), posterior.records.start, 0
+        # Heavy tails can have several modes, and which is found must not depend on the past.
+        earlier = options.start() if options.start and not model.heavy_tailed else None
+        solution = start_from(posterior.system, earlier) if earlier else posterior.first_guess(solver)
+        thresholds, done = posterior.records.start, 0
     limit = min(options.max_iterations, MOST_ROUNDS)
     with progress("Reweighting round", every_step=True) as report:
         while True:
@@ -139,7 +143,7 @@ def _read_mode(
 ) -> tuple[Fit, Curvature]:
     model, records, system = posterior.model, posterior.records, last.origin.system
     matrices, weights = system.matrices, None
-    if any(one.tails for one in model.covariances):
+    if model.heavy_tailed:
         system = _for_errors(posterior, last)
         if isinstance(solver, Direct):
             solver.update(system)

@@ -138,7 +138,7 @@ class Posterior:
         """Newton's steps, until one has converged."""
         point, following = self.at(solution, thresholds), None
         before, expected, rate = np.inf, _first_step(self.model), 0.0
-        heavy, secants = any(one.tails for one in self.model.covariances), Secants()
+        heavy, secants = self.model.heavy_tailed, Secants()
         for done in count():
             system, records = point.system, point.records
             solver.update(system)
