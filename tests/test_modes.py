@@ -329,6 +329,29 @@ def test_very_heavy_tails_have_a_mode_at_each_record():
     )
 
 
+def test_earlier_variances_keep_their_meaning(tmp_path):
+    case = Scored("count")
+    linear = case.study.config("reml")
+    fitted = genevalcli.run(linear, output=tmp_path)
+    linear["model"]["variances"] = str(tmp_path / "variance_components.csv")
+    linear["model"]["residual"] = {"distribution": "student-t", "df": 4}
+    heavy = genevalcli.run(linear | {"method": "blup"})
+    assert_allclose(*(parameter(one, "phenotypic_variance") for one in (heavy, fitted)))
+
+    counted = case.config()
+    counted["model"]["variances"] = linear["model"]["variances"]
+    with pytest.raises(InputError, match="'y1' is count here but was gaussian"):
+        genevalcli.run(counted)
+
+
+def test_a_start_from_earlier_results_reaches_the_same_mode(tmp_path):
+    case = Scored("ordinal")
+    settings = {"solver": "pcg", "reliability": "none"}
+    first = genevalcli.run(case.config(blup=settings), output=tmp_path)
+    second = genevalcli.run(case.config(blup=settings | {"start": str(tmp_path)}))
+    assert_allclose(case.columns(second, "ebv"), case.columns(first, "ebv"), atol=1e-4)
+
+
 def test_too_few_rounds_are_reported():
     with pytest.warns(ConvergenceWarning, match="rounds of reweighting"):
         assert not genevalcli.run(Scored("ordinal").config(blup={"max_iterations": 1})).converged

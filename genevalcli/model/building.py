@@ -86,6 +86,7 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
     given = [given_matrix(plan, config.method, earlier) for plan in unscaled]
     if earlier:
         warnings += earlier.unused(unscaled, given)
+        earlier.check_types(config.model.traits)
         check_earlier_scale(records, given[len(effects) :])
     means = np.nanmean(latent, axis=0)
     means[unitless] = 0
@@ -236,6 +237,3 @@ def _group_warnings(traits: list[str], groups: list[GroupsOfTrait]) -> list[str]
         for trait, one in zip(traits, groups, strict=True)
         if (count := one.unestimable.shape[1])
     ]
-
-
-_weighted = weighted

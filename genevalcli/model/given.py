@@ -11,6 +11,7 @@ import numpy as np
 from genevalcli.compiled import Floats2
 from genevalcli.config.document import dotted_key
 from genevalcli.config.matrices import ROUNDING, checked_matrix
+from genevalcli.config.schema import Trait
 from genevalcli.config.sources import TableSource
 from genevalcli.errors import InputError, SettingError, listing
 from genevalcli.io.output import RECORD
@@ -20,6 +21,13 @@ from genevalcli.model.covariances import CovariancePlan, completed
 KEY = ("model", "variances")
 # Past this condition number of a curve's functions, 12 digits of its variances leave under 3.
 WORST_CONDITION = 3e4
+SCALES = {
+    "gaussian": "own",
+    "censored": "own",
+    "binary": "liability",
+    "ordinal": "liability",
+    "count": "log",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class EarlierVariances:
     table: Table
     values: dict[tuple[str, ...], float]
     curves: dict[str, Any]  # by effect, from the record beside the file
+    types: dict[str, str]  # of its traits, likewise
+    distributions: dict[str, str]  # of its effects, likewise
 
     @classmethod
     def read(cls, source: TableSource, folder: Path) -> "EarlierVariances":
@@ -36,13 +46,29 @@ class EarlierVariances:
         table = source.read(folder, "variances", names)
         labels = zip(*(table.text(name).to_pylist() for name in names[:3]), strict=True)
         values = dict(zip(labels, table.numbers(names[3]), strict=True))
-        curves = {}
+        curves, types, distributions = {}, {}, {}
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(Path(table.name).with_name(RECORD).read_bytes())
-            curves = dict(record["curves"]) if Path(table.name).name in record["files"] else {}
-        return cls(
-            table, {(effect, b, a): one for (effect, a, b), one in values.items()} | values, curves
-        )
+            if Path(table.name).name in record["files"]:
+                curves, model = dict(record["curves"]), record["config"]["model"]
+                types = {one["name"]: str(one["type"]) for one in model["traits"]}
+                effects = dict(model["random"], residual=model["residual"])
+                distributions = {
+                    name: dict(one).get("distribution", "normal") for name, one in effects.items()
+                }
+        values = {(effect, b, a): one for (effect, a, b), one in values.items()} | values
+        return cls(table, values, curves, types, distributions)
+
+    def check_types(self, traits: list[Trait]) -> None:
+        for trait in traits:
+            earlier = self.types.get(trait.name, trait.type)
+            if SCALES.get(earlier) != SCALES[trait.type]:
+                raise SettingError(
+                    KEY,
+                    f"'{trait.name}' is {trait.type} here but was {earlier} in the run that gave "
+                    f"{self.table.name}, so its variances are on another scale. Take them from a "
+                    "run with the same `type`.",
+                )
 
     def matrix(self, plan: CovariancePlan, required: bool) -> Floats2 | None:
         effects = {effect for effect, *_ in self.values if effect}
@@ -75,7 +101,21 @@ class EarlierVariances:
         units = np.outer(*2 * [np.sqrt(np.abs(np.diag(matrix))) + 1e-100])
         if not plan.informed.all() and np.linalg.eigvalsh(matrix / units)[0] < -ROUNDING:
             matrix = completed(matrix / units, ~plan.informed, 0.0) * units
-        return checked_matrix(matrix.tolist(), plan.components, KEY)
+        return checked_matrix(
+            (matrix * self._to_scale(plan, effect, required)).tolist(), plan.components, KEY
+        )
+
+    def _to_scale(self, plan: CovariancePlan, effect: str, required: bool) -> float:
+        """The matrix of a Student-t effect is its scale, which is less than its variance."""
+        now, df = plan.settings.distribution, plan.settings.df
+        earlier = self.distributions.get(effect.partition("[")[0], now)
+        if required and now != earlier and not df:
+            raise SettingError(
+                KEY,
+                f"'{plan.name}' is {now} here but was {earlier} in the run that gave "
+                f"{self.table.name}, and a scale is not a variance. Give its `variance:`.",
+            )
+        return (df - 2) / df if df and earlier == "normal" else 1.0
 
     def unused(self, plans: list[CovariancePlan], given: list[Floats2 | None]) -> list[str]:
         """A warning if some starting values are not in the file, which is refused if none are."""

@@ -97,7 +97,7 @@ def _counts(counts: dict[str, Any]) -> list[str]:
 
 def outcome_lines(counts: dict[str, Any]) -> list[str]:
     return [
-        f"  {trait}: " + ", ".join(f"{kind} {count:,}" for kind, count in kinds.items() if count)
+        f"  {trait}: " + ", ".join(f"{kind} ({count:,})" for kind, count in kinds.items() if count)
         for trait, kinds in counts.get("outcomes", {}).items()
     ]
 

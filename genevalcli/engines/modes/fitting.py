@@ -76,7 +76,7 @@ def _plan(system: System, options: BlupOptions) -> Plan:
         seconds = ROUNDS * cost.seconds / 3
     memory = cost.memory + cells * (CELL_BYTES + 32 * model.response.shape[1])
     seconds += cost.seconds + ROUNDS * cells * CELL_SECONDS
-    forecast = replace(forecast, cost=Cost(memory, seconds, cost.shared_seconds))
+    forecast = replace(forecast, cost=Cost(memory, seconds, cost.shared_seconds), iterations=ROUNDS)
     return Plan(forecast, costly, approximating)
 
 
@@ -105,7 +105,9 @@ def posterior_mode(
     else:
         # Heavy tails can have several modes, and which is found must not depend on the past.
         earlier = options.start() if options.start and not model.heavy_tailed else None
-        solution = start_from(posterior.system, earlier) if earlier else posterior.first_guess(solver)
+        solution = (
+            start_from(posterior.system, earlier) if earlier else posterior.first_guess(solver)
+        )
         thresholds, done = posterior.records.start, 0
     limit = min(options.max_iterations, MOST_ROUNDS)
     with progress("Reweighting round", every_step=True) as report:
