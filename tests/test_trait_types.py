@@ -125,6 +125,15 @@ def test_residuals_that_a_liability_cannot_have_are_refused(build, residual, mes
         build(SICK, residual=residual)
 
 
+@pytest.mark.parametrize(
+    ("trait", "method", "message"),
+    [("weight", "reml", "REML has no likelihood"), (DAYS, "blup", "needs `method: gibbs`")],
+)
+def test_tails_that_a_method_cannot_serve_are_refused(build, trait, method, message):
+    with pytest.raises(InputError, match=message):
+        build(trait, method=method, residual={"distribution": "student-t", "df": 4})
+
+
 def test_variances_of_the_observed_scores_are_refused(build):
     earlier = pd.DataFrame(
         {

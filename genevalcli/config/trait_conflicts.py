@@ -85,6 +85,12 @@ def _tails(config: Config) -> Faults:
                 "`method: blup` needs the degrees of freedom. Add `df: 4`, say, or estimate them "
                 "with `method: gibbs`.",
             )
+    censored = [one.name for one in model.traits if one.type == "censored"]
+    if censored and model.residual.distribution != "normal" and config.method == "blup":
+        yield (
+            (*residual, "distribution"),
+            f"a Student-t residual on the censored trait '{censored[0]}' needs `method: gibbs`.",
+        )
     discrete = [one for one in model.traits if one.categorical or one.type == "count"]
     if discrete and model.residual.distribution != "normal":
         yield (
