@@ -197,3 +197,22 @@ def test_herds_without_mastitis_get_a_variance_that_blup_takes_over(data, tmp_pa
     assert_allclose(
         again.breeding_values.ebv_mastitis, fitted.breeding_values.ebv_mastitis, atol=1e-8
     )
+
+
+@pytest.mark.parametrize("kind", ["binary", "count", "censored"])
+def test_the_sampler_honours_a_prior_mean_and_shrinks_an_extreme_level(kind):
+    case = Scored(kind)
+    records = case.study.records
+    records.loc[records.herd == 2, ["y1", "lower", "upper"]] = [0, -np.inf, -1]
+    config = case.config(gibbs={"iterations": 500, "chains": 2, "thin": 1, "burn_in": 50})
+    config["model"]["covariates"] = [{"column": "age", "prior": {"mean": 0.1, "variance": 1e-6}}]
+    config["model"]["covariates"].append({"column": "older"})
+    config["data"] = records.assign(older=records.age + 0.1 * records.days)
+    for settings in (*config["model"]["random"].values(), config["model"]["residual"]):
+        settings["estimate"] = False
+    mode, sampled = (genevalcli.run(config | {"method": one}) for one in ("blup", "gibbs"))
+    # The flat slope on nearly the same column must undo what the prior insists on.
+    for results in (mode, sampled):
+        assert rows_of(results, "older").estimate.item() == pytest.approx(-0.1, abs=0.04)
+    gaps = rows_of(sampled, "herd").estimate - rows_of(mode, "herd").estimate
+    assert (gaps.abs() < 0.5 * rows_of(mode, "herd").se).all()
