@@ -154,8 +154,8 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
     size, factors = Sizes.of(model), 1 if restricted else 2
     once = direct_cost(model, analysis, inverting=False)
     # Each parameter has a right side before and after the solve, for each set of records in hand.
-    draws = 12 if restricted and rounds > 3 and draws_pay(model, analysis) else 0
-    sets = min(granted_threads.get(), 8) if draws else 1
+    draws = 8 if restricted and rounds > 3 and draws_pay(model, analysis) else 0
+    sets = min(granted_threads.get(), 4) if draws else 1
     working = 8 * size.parameters * size.equations * (2 * sets + (granted_threads.get() > 1))
     memory = once.memory + (factors - 1) * _factor_memory(size, analysis) + working
     factorising = (2 + factors) * analysis.copies * analysis.seconds
@@ -165,8 +165,10 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
 
 
 def draws_pay(model: Model, analysis: Analysis) -> bool:
-    """Whether a dozen sets of simulated records cost less than the inversions that they save."""
-    return 3 * _information_seconds(Sizes.of(model), analysis) < analysis.copies * analysis.seconds
+    """Whether eight sets of simulated records cost less than the inversions that they save."""
+    return (
+        2.5 * _information_seconds(Sizes.of(model), analysis) < analysis.copies * analysis.seconds
+    )
 
 
 def results_cost(model: Model) -> Cost:
@@ -196,7 +198,7 @@ def _assembly_seconds(size: Sizes, analysis: Analysis) -> float:
 
 def _information_seconds(size: Sizes, analysis: Analysis) -> float:
     """One solve, and the average information from it."""
-    entries = 4e-9 * size.records * size.columns + 3e-10 * analysis.copies * analysis.stored
+    entries = 3e-9 * size.records * size.columns + 2.5e-10 * analysis.copies * analysis.stored
     return (size.parameters + 4) * entries
 
 

@@ -60,13 +60,12 @@ class Factor:
 
     def forward(self, right_sides: np.ndarray) -> np.ndarray:
         """L⁻¹P times a vector, or each column of a matrix. Rows come in the factor's order."""
-        permuted = np.empty(right_sides.shape)
-        permuted[self.analysis.position] = right_sides
-        return self._substitute(permuted, forward=True)
+        return self._substitute(self._permuted(right_sides), forward=True)
 
     def backward(self, halves: np.ndarray) -> np.ndarray:
         """P'L'⁻¹ times them. Of standard normals, that is a draw with covariance C⁻¹."""
-        return self._substitute(np.array(halves, float, order="C"), False)[self.analysis.position]
+        solved = self._substitute(np.array(halves, float, order="C"), forward=False)
+        return solved.take(self.analysis.position, axis=0)
 
     def quadratic_form(self, columns: Floats2, threads: int = 1) -> Floats2:
         """B'C⁻¹B, with the columns of B shared among threads."""
@@ -76,8 +75,7 @@ class Factor:
 
     def whiten(self, vector: Floats) -> Floats:
         """L'P times a vector, which undoes `backward`."""
-        permuted = np.empty(len(vector))
-        permuted[self.analysis.position] = vector
+        permuted = self._permuted(vector)
         multiply_transposed(self.analysis.supernodes, self.values, permuted)
         return permuted
 
@@ -98,6 +96,9 @@ class Factor:
 
     def entries(self, rows: Longs, columns: Longs) -> Floats:
         return self.values[self.analysis.locate(rows, columns)]
+
+    def _permuted(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(rows, float).take(self.analysis.equations, axis=0)
 
     def _substitute(self, sides: np.ndarray, forward: bool) -> np.ndarray:
         if sides.size == len(sides):

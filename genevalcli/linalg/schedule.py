@@ -16,6 +16,7 @@ _T = TypeVar("_T")
 
 # Below this predicted time, starting threads costs more than they save.
 LEAST_SECONDS = 0.005
+# Rows from which a supernode updates the top band by band, and the entries of a band.
 TALL = 256
 BAND_ENTRIES = 500_000
 
@@ -65,7 +66,7 @@ def schedule(analysis: Analysis, threads: int) -> Schedule:
 
     tall = analysis.heights >= TALL
     private_rows, work = _shared_rows(analysis.supernodes, shared, ~tall)
-    work = np.cumsum(work)
+    work = np.cumsum(work**0.8)  # A busy row stays in cache, and so costs less for its entries.
     cuts = np.searchsorted(work, work[-1] * np.arange(1, threads) / threads)
     short = np.flatnonzero(~shared & ~tall)
     # Tall supernodes sweep much of the top, so they all update one band while it is in cache.
@@ -80,7 +81,7 @@ def schedule(analysis: Analysis, threads: int) -> Schedule:
         subtrees,
         private_rows,
         [(short, low, high) for low, high in pairwise([0, *cuts, size])],
-        [(tallest, low, high) for low, high in pairwise([0, *edges, size]) if len(tallest)],
+        [(tallest, low, high) for low, high in pairwise([0, *edges, size]) if len(tallest)][::-1],
     )
 
 

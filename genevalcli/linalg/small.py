@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -30,6 +31,39 @@ def short_loops(typing_context: Any) -> Any:
         builder.function.attributes.add("optsize")
 
     return types.void(), generate
+
+
+@intrinsic
+def _add_four(typing_context: Any, to: Any, at: Any, scale: Any, source: Any, other: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        four = ir.VectorType(ir.DoubleType(), 4)
+
+        def address(array: int) -> Any:
+            data = context.make_array(signature.args[array])(
+                context, builder, arguments[array]
+            ).data
+            return builder.bitcast(builder.gep(data, [arguments[array + 1]]), four.as_pointer())
+
+        scales = four(None)
+        for lane in range(4):
+            scales = builder.insert_element(scales, arguments[2], ir.IntType(32)(lane))
+        fused = ("contract",)
+        product = builder.fmul(scales, builder.load(address(3), align=8), flags=fused)
+        total = builder.fadd(builder.load(address(0), align=8), product, flags=fused)
+        builder.store(total, address(0), align=8)
+
+    return types.void(to, types.int64, types.float64, source, types.int64), generate
+
+
+@helper
+def add_row(to: Floats2, row: int, scale: float, source: Floats2, other: int) -> None:
+    """to[row] += scale * source[other], four at a time. The compiler's own way needs sixteen."""
+    short_loops()
+    count = to.shape[1]
+    for at in range(0, count - 3, 4):
+        _add_four(to, row * count + at, scale, source, other * count + at)
+    for at in range(count & -4, count):
+        to[np.uint64(row), np.uint64(at)] += scale * source[np.uint64(other), np.uint64(at)]
 
 
 @helper

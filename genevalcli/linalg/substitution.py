@@ -13,7 +13,7 @@ from genevalcli.linalg.lapack import (
     dtrsm,
 )
 from genevalcli.linalg.panels import dot, narrow_dot, narrow_row, panel_shape
-from genevalcli.linalg.small import short_loops
+from genevalcli.linalg.small import add_row, short_loops
 from genevalcli.linalg.symbolic import NARROW, Supernodes
 
 
@@ -107,11 +107,20 @@ def multiply_transposed(supernodes: Supernodes, values: Floats, side: Floats) ->
                 side[start + i] *= values[panel + i * width + i]
 
 
+@helper
+def _divide_row(sides: Floats2, row: int, pivot: float) -> None:
+    short_loops()
+    scale = 1 / pivot
+    for side in range(sides.shape[1]):
+        sides[np.uint64(row), side] *= scale
+
+
 @kernel
 def substitute(
     supernodes: Supernodes, values: Floats, sides: Floats2, room: Floats, forward: bool
 ) -> None:
     """The same for several columns."""
+    short_loops()
     count, many = len(supernodes.starts) - 1, sides.shape[1]
     rows = supernodes.rows
     for step in range(count):
@@ -121,18 +130,15 @@ def substitute(
         if width < 8:
             for turn in range(width + height):
                 i = turn if forward else width + height - 1 - turn
-                row = np.uint64(start + i if i < width else rows[base + i])
+                row = start + i if i < width else rows[np.uint64(base + i)]
+                line = panel + i * width
                 if i < width and not forward:
-                    for side in range(many):
-                        sides[row, side] /= values[panel + i * width + i]
+                    _divide_row(sides, row, values[line + i])
                 for j in range(min(i, width)):
-                    entry, column = values[panel + i * width + j], np.uint64(start + j)
-                    changed, known = (row, column) if forward else (column, row)
-                    for side in range(many):
-                        sides[changed, side] -= entry * sides[known, side]
+                    changed, known = (row, start + j) if forward else (start + j, row)
+                    add_row(sides, changed, -values[np.uint64(line + j)], sides, known)
                 if i < width and forward:
-                    for side in range(many):
-                        sides[row, side] /= values[panel + i * width + i]
+                    _divide_row(sides, row, values[line + i])
             continue
 
         own, below = sides[start:], values[panel + width * width :]

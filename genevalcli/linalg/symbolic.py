@@ -78,6 +78,13 @@ class Analysis:
         return shift + np.arange(len(shift))
 
     @cached_property
+    def equations(self) -> Longs:
+        """The equation in each column of the factor."""
+        equations = np.empty_like(self.position)
+        equations[self.position] = np.arange(len(equations))
+        return equations
+
+    @cached_property
     def strides(self) -> Ints:
         """Between rows, in the panel that holds each equation's column."""
         return np.repeat(self.widths.astype(np.int32), self.widths)[self.position]

@@ -10,7 +10,7 @@ from genevalcli.equations.design import Columns, Design
 from genevalcli.equations.system import System
 from genevalcli.linalg.lapack import PLAIN, TRANSPOSED, dgemm
 from genevalcli.linalg.schedule import spread
-from genevalcli.linalg.small import short_loops
+from genevalcli.linalg.small import add_row, short_loops
 from genevalcli.linalg.symbolic import offsets
 from genevalcli.model.form import Model
 
@@ -71,7 +71,15 @@ class WorkingVariables:
         def run(part: int) -> Sums:
             sums = Sums(np.zeros((count, count)), np.zeros((design.size, count)), np.zeros(count))
             if count:
-                _add_records(*given, related, weighed, cuts[part], cuts[part + 1], *sums)
+                _add_records(
+                    *given,
+                    related,
+                    weighed,
+                    cuts[part],
+                    cuts[part + 1],
+                    *sums[:2],
+                    sums.squares[None],
+                )
             return sums
 
         sums, *others = spread(run, range(len(cuts) - 1), threads)
@@ -83,11 +91,9 @@ class WorkingVariables:
 
 
 @helper
-def _add_row(to: Floats2, row: np.uint64, scale: float, source: Floats2, other: np.uint64) -> None:
-    short_loops()
-    if scale != 0:
-        for at in range(to.shape[1]):
-            to[row, at] += scale * source[other, at]
+def _clear(rows: Floats2) -> None:
+    for at in range(rows.size):
+        rows.flat[at] = 0.0
 
 
 @kernel
@@ -103,10 +109,10 @@ def _add_records(
     end: int,
     total: Floats2,
     sides: Floats2,
-    squares: Floats,
+    squares: Floats2,
 ) -> None:
     short_loops()
-    traits, count, index = weighed.shape[1], len(squares), np.uint64
+    traits, count, index = weighed.shape[1], len(total), np.uint64
     plain, white = np.zeros((traits, count)), np.zeros((RUN * traits, count))
     values = np.zeros(len(columns.slot))
     for record in range(begin, end):
@@ -127,26 +133,25 @@ def _add_records(
             ]
 
         for i in range(traits):
-            for at in range(count):
-                squares[at] += plain[i, at] * weighed[record, i]
-                white[index(line + i), at] = 0.0
+            add_row(squares, 0, weighed[record, i], plain, i)
             for j in range(traits):
-                _add_row(white, index(line + i), whitening[kind, i, j], plain, index(j))
+                if whitening[kind, i, j] != 0:
+                    add_row(white, line + i, whitening[kind, i, j], plain, j)
+        _clear(plain)
         for j in range(traits):
-            for at in range(count):
-                plain[j, at] = 0.0
             for i in range(traits):
-                _add_row(plain, index(j), whitening[kind, i, j], white, index(line + i))
+                if whitening[kind, i, j] != 0:
+                    add_row(plain, j, whitening[kind, i, j], white, line + i)
         for column in range(len(values)):
             level = columns.first[index(columns.slot[column]), record]
             for j in range(loadings.shape[1]):
-                scale = values[column] * loadings[column, j]
-                _add_row(sides, index(level + j), scale, plain, index(columns.trait[column]))
-        for j in range(traits):
-            for at in range(count):
-                plain[j, at] = 0.0
+                if loadings[column, j] != 0:
+                    scale = values[column] * loadings[column, j]
+                    add_row(sides, level + j, scale, plain, columns.trait[column])
+        _clear(plain)
         if line + traits == len(white) or record == end - 1:
             dgemm(
                 PLAIN, TRANSPOSED, count, count, line + traits,
                 1.0, white, count, white, count, 1.0, total, count,
             )  # fmt: skip
+            _clear(white)
