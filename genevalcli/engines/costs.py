@@ -154,8 +154,8 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
     size, factors = Sizes.of(model), 1 if restricted else 2
     once = direct_cost(model, analysis, inverting=False)
     # Each parameter has a right side before and after the solve, for each set of records in hand.
-    draws = 8 if restricted and rounds > 3 and draws_pay(model, analysis) else 0
-    sets = min(granted_threads.get(), 4) if draws else 1
+    draws = 10 if restricted and rounds > 3 and draws_pay(model, analysis) else 0
+    sets = min(granted_threads.get(), 6) if draws else 1
     working = 8 * size.parameters * size.equations * (2 * sets + (granted_threads.get() > 1))
     memory = once.memory + (factors - 1) * _factor_memory(size, analysis) + working
     factorising = (2 + factors) * analysis.copies * analysis.seconds
@@ -165,7 +165,7 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
 
 
 def draws_pay(model: Model, analysis: Analysis) -> bool:
-    """Whether eight sets of simulated records cost less than the inversions that they save."""
+    """Whether ten sets of simulated records cost less than the inversions that they save."""
     return (
         2.5 * _information_seconds(Sizes.of(model), analysis) < analysis.copies * analysis.seconds
     )

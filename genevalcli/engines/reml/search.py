@@ -27,7 +27,7 @@ NEAR = 4.0
 SHORTENINGS = 9
 # Rounds at full rank before a rank is reduced, which show which directions to keep.
 FULL_RANK_ROUNDS = 4
-DRAWS = 4
+SCORE_DRAWS, CURVATURE_DRAWS = 4, 6
 MOST_APPROACHES = 5
 # A step from this many times the noise of a sampled score still ends well outside that noise.
 FAR = 500
@@ -60,12 +60,12 @@ class Search:
     def approach(self, point: Point) -> Point:
         """Rounds of Fisher's scoring on sampled scores, while their noise is small beside them."""
         likelihood, distance = self.likelihood, np.inf
-        noise = len(likelihood.parameters) / DRAWS
+        noise = len(likelihood.parameters) / SCORE_DRAWS
         for _ in range(MOST_APPROACHES):
             if not self.expectations or distance < FAR * noise or self._is_reduced(point):
                 break
             added = self._added(point.theta)
-            information, score = self.expectations(point, DRAWS)
+            information, score = self.expectations(point, SCORE_DRAWS)
             objective = point.log_likelihood + added.value
             score, curvature = score + added.score, positive_definite(information + added.curvature)
             step, bounded = self._step(point, score, curvature, reduced=False)
@@ -114,7 +114,7 @@ class Search:
             due = moved > NEAR and (curved or (distances[-1] < CLOSING and moved == np.inf))
             if self.expectations and self.algorithm == "ai" and due:
                 correction = excess_curvature(
-                    information, self.expectations(point, DRAWS * (1 + curved))[0]
+                    information, self.expectations(point, CURVATURE_DRAWS)[0]
                 )
                 moved, previous = 0.0, None
             score = parameters.derivatives(likelihood.gradients(point)) + added.score
