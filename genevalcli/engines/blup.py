@@ -179,7 +179,8 @@ def _choose_solver(system: System, options: BlupOptions) -> Forecast:
     """The forecast has an analysis if the solver is the direct one."""
     model, inverting = system.model, options.reliability in ("auto", "exact")
     iterations = min(solver_iterations(system), options.max_iterations)
-    pcg = Forecast("The iterative solver", "pcg", iterative_cost(model, iterations), iterations)
+    iterating = iterative_cost(model, iterations, ranks_for(model))
+    pcg = Forecast("The iterative solver", "pcg", iterating, iterations)
     if options.solver == "pcg":
         return pcg
     insisted = options.solver == "direct" or options.reliability == "exact"

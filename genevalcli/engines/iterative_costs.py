@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from genevalcli.engines.costs import Cost, Sizes, product_seconds
+from genevalcli.engines.costs import Cost, Sizes
+from genevalcli.equations.parts import LEADER_SHARE
+from genevalcli.equations.strips import strip_count
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model
 
@@ -10,12 +12,22 @@ from genevalcli.model.form import Model
 def solver_iterations(system: System) -> int:
     # Iterations grow as the root of the condition number, which a small residual drives up.
     stiffness = max(1.0, np.linalg.eigvalsh(system.precisions).max() / 10)
-    return int(110 * np.sqrt(stiffness * max(1, sum(term.width for term in system.model.random))))
+    width = max(1, sum(term.width for term in system.model.random))
+    return int(80 * np.sqrt(stiffness) * width**0.3)
 
 
-def iterative_cost(model: Model, iterations: int) -> Cost:
+def iterative_cost(model: Model, iterations: int, ranks: int = 1) -> Cost:
+    """With several ranks, the memory is rank 0's, and the time is that of another's part."""
     size = Sizes.of(model, spectral=True)
-    blocks = sum(term.levels * term.width**2 for term in model.terms)
-    # Nine vectors at work, and the two copies of three of them that checkpoints hold.
-    memory = 8 * (15 * size.equations + 2 * size.cells + 2 * blocks) + 20 * size.dense_entries
-    return Cost(memory, (iterations + 15) * product_seconds(size))
+    blocks = sum(term.levels * term.width * (term.width + 1) for term in model.terms)
+    ordered = size.records * (8 + 4 * size.slots) + 8 * size.cells + 6 * size.links + 12 * size.levels
+    ordered += 20 * size.dense_entries
+    # Five vectors at work, and the two copies of three of them that checkpoints hold.
+    memory = ordered + 2 * blocks + (42 + 48) * size.equations
+    entries = 2 * (size.records * size.columns + size.dense_entries) + size.prior_entries
+    work = (iterations + 15) * 1.1e-9 * (entries + 4 * size.equations)
+    if ranks > 1:
+        share = 1 / (ranks - 1 + LEADER_SHARE)
+        part = 2 * ordered + 2 * blocks + 50 * size.equations
+        memory, work = LEADER_SHARE * share * part + 16 * size.equations, share * work
+    return Cost(memory, work + 2e-4 * (iterations + 15), 0.9 * work * (strip_count(model) > 1))

@@ -85,7 +85,8 @@ class Part:
 def ranks_for(model: Model) -> int:
     """How many ranks `on_parts` can use."""
     ranks = launched_ranks.get()
-    return ranks.size if ranks.waiting and not any(map(is_opaque, model.terms)) else 1
+    divisible = model.gaussian and not any(map(is_opaque, model.terms))
+    return ranks.size if ranks.waiting and divisible else 1
 
 
 def on_parts(
