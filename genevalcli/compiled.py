@@ -13,8 +13,10 @@ from typing import Annotated, Any, ParamSpec, TypeVar, get_args
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
-from numba.core import event
+from numba.core import cgutils, event
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from genevalcli.kernel_cache import cache_folder, enable_caching, sole_compiler
@@ -71,6 +73,22 @@ def inner(function: Callable[_P, _R], forceinline: bool = False) -> Callable[_P,
     # It allocates nothing, so it can go without reference counts, which are atomic.
     options = {"forceinline": forceinline, "_nrt": False, "no_cpython_wrapper": True}
     return numba.njit(no_cfunc_wrapper=True, **options, **_OPTIONS)(function)
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start fetching an entry, counted along the array's memory. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        offset = context.cast(builder, arguments[1], signature.args[1], types.int64)
+        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(one) for one in (0, 3, 1)]  # to read, to keep, of data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, [address, *options])
+
+    return types.void(array, index), generate
 
 
 class _FirstCompilation(event.Listener):

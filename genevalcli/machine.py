@@ -1,5 +1,6 @@
 """The cores and memory that this process may use."""
 
+import ctypes
 import os
 import resource
 import sys
@@ -100,6 +101,12 @@ def held_memory() -> int:
 
 def spare_memory() -> int:
     return available_memory() - held_memory()
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system, which glibc does not do by itself for small blocks."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def require_memory(needed: float, job: str, remedy: str) -> None:

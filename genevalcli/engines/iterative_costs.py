@@ -20,10 +20,12 @@ def iterative_cost(model: Model, iterations: int, ranks: int = 1) -> Cost:
     """With several ranks, the memory is rank 0's, and the time is that of another's part."""
     size = Sizes.of(model, spectral=True)
     blocks = sum(term.levels * term.width * (term.width + 1) for term in model.terms)
-    ordered = size.records * (8 + 4 * size.slots) + 8 * size.cells + 6 * size.links + 12 * size.levels
+    ordered = (
+        size.records * (8 + 4 * size.slots) + 8 * size.cells + 6 * size.links + 12 * size.levels
+    )
     ordered += 20 * size.dense_entries
     # Five vectors at work, and the two copies of three of them that checkpoints hold.
-    memory = ordered + 2 * blocks + (42 + 48) * size.equations
+    memory: float = ordered + 2 * blocks + (42 + 48) * size.equations
     entries = 2 * (size.records * size.columns + size.dense_entries) + size.prior_entries
     work = (iterations + 15) * 1.1e-9 * (entries + 4 * size.equations)
     if ranks > 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from genevalcli.compiled import Floats, Floats2, Floats3, Longs2, helper, kernel
 from genevalcli.equations.preconditioner import Blocks, Preconditioner, Shorts, Singles
-from genevalcli.equations.products import add_product, fold
+from genevalcli.equations.products import ONE, THREE, add_product, fold
 from genevalcli.equations.strips import RUN, START, WIDTH, Data, Layout
 from genevalcli.equations.system import System
 from genevalcli.model.form import RandomTerm
@@ -196,11 +196,11 @@ def _descend(
         coarse, half = blocks.coarse[first:stop], np.zeros(width)
         if width == 1:
             product += _descend_levels(
-                residual, image, work, triangles, coarse, step, 1, sums, half
+                residual, image, work, triangles, coarse, step, ONE, sums, half
             )
         elif width == 3:
             product += _descend_levels(
-                residual, image, work, triangles, coarse, step, 3, sums, half
+                residual, image, work, triangles, coarse, step, THREE, sums, half
             )
         else:
             product += _descend_levels(
@@ -243,8 +243,8 @@ def _turn(
                 solution[at] += step * direction[at]
                 direction[at] = work[at] + correction[own[at]] + ratio * direction[at]
             if width == 1:
-                _load(loading, direction, work, 1)
+                _load(loading, direction, work, ONE)
             elif width == 3:
-                _load(loading, direction, work, 3)
+                _load(loading, direction, work, THREE)
             else:
                 _load(loading, direction, work, width)

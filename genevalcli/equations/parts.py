@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 _Term = TypeVar("_Term", bound=Term)
 
 # Rank 0 also holds what was read, so it takes this share of another rank's work.
-LEADER_SHARE = 0.5
+LEADER_SHARE = 0.4
 
 
 @dataclass(frozen=True)

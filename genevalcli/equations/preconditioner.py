@@ -14,7 +14,7 @@ from numba import types
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, block_diag, cho_factor, cho_solve
 
-from genevalcli.compiled import Floats, Floats2, Floats3, Longs, Longs2, helper, kernel
+from genevalcli.compiled import Floats, Floats2, Floats3, Longs, Longs2, helper, inner, kernel
 from genevalcli.equations.places import Places, is_dense
 from genevalcli.equations.products import fold, written_level
 from genevalcli.equations.strips import (
@@ -271,7 +271,7 @@ def _add_priors(
                     matrix[row + component, column + component] += own[row, column]
 
 
-@helper
+@inner
 def _invert_block(
     packed: Floats, loading: Floats2, width: int, free: Shorts, work: Floats3, out: Singles
 ) -> None:
@@ -280,15 +280,15 @@ def _invert_block(
     for row in range(width):
         for column in range(width):
             total = 0.0
-            for inner in range(width):
-                high, low = max(row, inner), min(row, inner)
-                total += packed[high * (high + 1) // 2 + low] * loading[inner, column]
+            for middle in range(width):
+                high, low = max(row, middle), min(row, middle)
+                total += packed[high * (high + 1) // 2 + low] * loading[middle, column]
             half[row, column] = total
     for row in range(width):
         for column in range(row + 1):
             total = packed[width * (width + 1) // 2] if row == column else 0.0
-            for inner in range(width):
-                total += loading[inner, row] * half[inner, column]
+            for middle in range(width):
+                total += loading[middle, row] * half[middle, column]
             held = len(free) and not (free[row] and free[column])
             block[row, column] = (1.0 if row == column else 0.0) if held else total
     cholesky_in_place(block, width)
@@ -310,22 +310,7 @@ def _invert_blocks(
     sums: Floats,
     blocks: Blocks,
 ) -> None:
-    _invert_spans(
-        terms, spans, fixed, loadings, places, sums, blocks, np.zeros((3, *loadings.shape[1:]))
-    )
-
-
-@helper
-def _invert_spans(
-    terms: Longs2,
-    spans: Longs2,
-    fixed: int,
-    loadings: Floats3,
-    places: Longs,
-    sums: Floats,
-    blocks: Blocks,
-    work: Floats3,
-) -> None:
+    work = np.zeros((3, loadings.shape[1], loadings.shape[1]))
     for span in range(len(spans)):
         term = spans[span, 0]
         start, width, loading = terms[term, START], terms[term, WIDTH], loadings[term]

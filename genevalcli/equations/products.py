@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2, Floats3, Indices, Longs2, helper, kernel
+from genevalcli.compiled import (
+    Floats,
+    Floats2,
+    Floats3,
+    Indices,
+    Longs,
+    Longs2,
+    helper,
+    inner,
+    kernel,
+    prefetch,
+)
 from genevalcli.equations.strips import (
     COMPONENT,
     LANE,
@@ -27,6 +38,11 @@ from genevalcli.equations.strips import (
     Strip,
 )
 from genevalcli.model.relationship import SparseRows
+
+# The parents of the row so far ahead are fetched from memory meanwhile.
+AHEAD = 16
+# The usual widths get loops of their own. As plain literals, each would compile its helpers anew.
+ONE, THREE = np.int64(1), np.int64(3)
 
 
 @helper
@@ -56,7 +72,7 @@ def _weigh(precisions: Floats3, patterns: Indices, work: Floats2, traits: int) -
     return energy
 
 
-@helper
+@inner
 def _add_records(
     data: Data,
     strip: Strip,
@@ -89,9 +105,9 @@ def _add_records(
 
         patterns = data.pattern[first:stop]
         if traits == 1:
-            energy += _weigh(precisions, patterns, work, 1)
+            energy += _weigh(precisions, patterns, work, ONE)
         elif traits == 3:
-            energy += _weigh(precisions, patterns, work, 3)
+            energy += _weigh(precisions, patterns, work, THREE)
         else:
             energy += _weigh(precisions, patterns, work, traits)
 
@@ -132,18 +148,12 @@ def _unload(loading: Floats2, entries: Floats, width: int, kept: Floats) -> None
             entries[np.uint64(level * width + column)] = total
 
 
-@helper
+@inner
 def _add_row(
-    roots: SparseRows,
-    first: int,
-    length: int,
-    term: Longs2,
-    vector: Floats,
-    out: Floats,
-    width: int,
+    roots: SparseRows, first: int, length: int, term: Longs, vector: Floats, out: Floats
 ) -> float:
     _, columns, values = roots
-    energy, shared, spare = 0.0, term[SHARED], term[SPARE]
+    energy, width, shared, spare = 0.0, term[WIDTH], term[SHARED], term[SPARE]
     for component in range(np.uint64(width)):
         total = 0.0
         for entry in range(length):
@@ -179,18 +189,28 @@ def _add_trio(
 
 
 @helper
-def _add_rows(roots: SparseRows, term: Longs2, vector: Floats, out: Floats, width: int) -> float:
+def _add_rows(roots: SparseRows, term: Longs, vector: Floats, out: Floats, width: int) -> float:
     """F'F times the vector."""
     starts, energy, shared, spare = roots.starts[term[ROW] :], 0.0, term[SHARED], term[SPARE]
+    last = len(roots.columns) - 1
     for row in range(term[ROW_STOP] - term[ROW]):
         first = np.int64(starts[row])
         length = starts[row + 1] - first
         if length == TRIO:
+            for entry in range(1, TRIO):  # Sires, above all, lie anywhere.
+                parent = roots.columns[np.uint64(min(first + TRIO * AHEAD + entry, last))]
+                prefetch(vector, parent * np.uint64(width))
+                prefetch(out, written_level(parent, shared, spare) * np.uint64(width))
             energy += _add_trio(roots, np.uint64(first), shared, spare, vector, out, width)
         elif length == 1:
-            energy += _add_row(roots, first, 1, term, vector, out, width)
+            source = roots.columns[first] * np.uint64(width)
+            target = written_level(roots.columns[first], shared, spare) * np.uint64(width)
+            for part in range(np.uint64(width)):
+                image = roots.values[first] ** 2 * vector[source + part]
+                out[target + part] += image
+                energy += image * vector[source + part]
         else:
-            energy += _add_row(roots, first, length, term, vector, out, term[WIDTH])
+            energy += _add_row(roots, first, length, term, vector, out)
     return energy
 
 
@@ -198,7 +218,7 @@ def _add_rows(roots: SparseRows, term: Longs2, vector: Floats, out: Floats, widt
 def _finish(
     roots: SparseRows,
     rooted: bool,
-    term: Longs2,
+    term: Longs,
     loading: Floats2,
     vector: Floats,
     out: Floats,
@@ -237,9 +257,11 @@ def add_product(
         start, width = term[START], term[WIDTH]
         rooted = not len(response)
         if width == 1:
-            energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, 1)
+            energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, ONE)
         elif width == 3:
-            energy += _finish(roots, rooted, term, loading, vector[start:], out[start:], kept, 3)
+            energy += _finish(
+                roots, rooted, term, loading, vector[start:], out[start:], kept, THREE
+            )
         else:
             energy += _finish(
                 roots, rooted, term, loading, vector[start:], out[start:], kept, width
@@ -248,7 +270,7 @@ def add_product(
 
 
 @helper
-def fold_spare(entries: Floats, term: Longs2, size: int) -> None:
+def fold_spare(entries: Floats, term: Longs, size: int) -> None:
     """Move a strip's sums from spare levels to the shared ones. Each has `size` numbers."""
     for first in range(term[SPARE], term[SPARE_STOP], max(term[SHARED], 1)):
         spare = entries[first * size : (first + term[SHARED]) * size]

@@ -18,8 +18,7 @@ from genevalcli.linalg.cholesky import Factor
 from genevalcli.linalg.symbolic import MAX_WIDTH, analyse
 from genevalcli.machine import blas_threads, granted_threads, require_memory
 from genevalcli.model.relationship import Relationship
-from genevalcli.pedigree.ancestry import inbreeding, mendelian_variances, pass_down
-from genevalcli.pedigree.structure import with_ancestors
+from genevalcli.pedigree.ancestry import inbreeding, mendelian_variances, pass_down, with_ancestors
 
 # For each pair of levels of a dense relationship, with the equations' indices and working copies.
 BYTES_PER_PAIR = 130

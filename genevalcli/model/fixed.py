@@ -54,9 +54,7 @@ def _terms(designs: list[TraitDesign]) -> tuple[list[FixedTerm], list[Longs]]:
             )
     for trait, design in enumerate(designs):
         for block in design.blocks:
-            for places, vector in zip(block.columns.T, block.basis, strict=True):
-                values = np.zeros(len(design.rows))
-                values[design.rows] = vector
+            for places, values in zip(block.columns.T, block.basis, strict=True):
                 components.setdefault(block.within, []).append((trait, places, values))
 
     equations = [np.zeros(len(design.counts), np.int64) for design in designs]

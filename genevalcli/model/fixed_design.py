@@ -31,7 +31,7 @@ class SlopeBlock:
 
     slopes: list[Slopes]
     start: int  # its first column; they run level by level
-    basis: Floats2  # by function and record of the trait
+    basis: Floats2  # by function and record, 0 where the trait is missing
     change: Floats2  # basis' = [1, the working functions] @ change
     intercepts: Longs | None  # by level: the user's coefficient that absorbs the constant
 
@@ -199,7 +199,7 @@ def _matrix(
         indices.append(block.columns[level])
     columns = np.hstack(indices, dtype=np.int32, casting="unsafe")
     values = np.hstack(
-        [np.ones((len(own), len(classes))), *(one.basis[:, rows].T for one in blocks)]
+        [np.ones((len(own), len(classes))), *(one.basis[:, own].T for one in blocks)]
     )
     row_starts = np.arange(0, columns.size + 1, columns.shape[1], np.int32)
     return sp.csr_array((values.ravel(), columns.ravel(), row_starts), shape=(len(own), size))
@@ -263,4 +263,6 @@ def _block(
         scale = 0.0 if start + j in skipped or left <= COLLINEAR * size else 1 / left
         vector *= scale
         change[:, j] *= scale
-    return SlopeBlock(slopes, start, basis, change, intercepts)
+    spread = np.zeros((len(basis), len(rows)))
+    spread[:, rows] = basis
+    return SlopeBlock(slopes, start, spread, change, intercepts)

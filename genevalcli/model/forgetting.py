@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from genevalcli.config.schema import Config
+from genevalcli.machine import release_memory
 from genevalcli.model.form import Model
 from genevalcli.model.needs import individual_column, needs
 from genevalcli.model.records import Records
@@ -24,6 +25,7 @@ def forget_what_was_modelled(config: Config, records: Records, model: Model) -> 
         listed = config.inference.residuals or not model.gaussian
         _keep_only(records, [individual_column(config) or ""] * listed)
     pa.default_memory_pool().release_unused()
+    release_memory()
 
 
 def _keep_only(records: Records, names: list[str]) -> None:

@@ -108,9 +108,10 @@ class RandomEffectOf:
         knots = self.curve and self.curve.shape.spline
         spread = np.eye(order) / order if knots else np.diag(0.7 * 0.3 ** np.arange(order))
         guess = share * correlations[np.ix_(traits, traits)] * np.equal.outer(maternal, maternal)
-        seen = 1.0 * (self.records_per_level > 0)
-        related = self.settings.relationship != "none" or len(self.weights) > 1
-        informed: Flags2 = (seen.T @ seen > 0) | related
+        informed: Flags2 = np.ones((len(traits), len(traits)), bool)
+        if self.settings.relationship == "none" and len(self.weights) == 1:
+            seen = 1.0 * (self.records_per_level > 0)
+            informed = seen.T @ seen > 0
         structure = self.settings.structure
         return CovariancePlan(
             key=self.key,
@@ -204,9 +205,8 @@ def random_effect(
 
     def tally(part: Part) -> np.ndarray:
         codes = levels.codes[-1 if part.maternal else 0][records.observed[:, part.trait]]
-        return np.bincount(codes + 1, minlength=len(levels.relationship.variances) + 1)[1:].astype(
-            np.int32
-        )
+        counts = np.bincount(codes + 1, minlength=len(levels.relationship.variances) + 1)[1:]
+        return counts.astype(np.int16 if counts.max(initial=0) < 2**15 else np.int64)
 
     if not any((codes >= 0).any() for codes in levels.codes):
         raise SettingError(key, f"no record has a value for '{name}'. Remove it.")

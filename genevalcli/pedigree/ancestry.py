@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import (
+    Flags,
     Floats,
     Floats2,
     Indices,
@@ -15,7 +16,9 @@ from genevalcli.compiled import (
     Longs,
     Longs2,
     helper,
+    inner,
     kernel,
+    prefetch,
 )
 from genevalcli.machine import granted_threads, thread_team
 from genevalcli.pedigree.sorting import sorted_by
@@ -74,6 +77,15 @@ def parents_first(sire: Longs, dam: Longs) -> Longs:
     return order
 
 
+def with_ancestors(parents: Longs2, animals: Longs, generations: int | None) -> Flags:
+    """The animals and their ancestors, up to so many generations back."""
+    limit = len(parents) if generations is None else min(generations, len(parents))
+    distance = np.full(len(parents) + 1, limit + 1)
+    distance[animals] = 0
+    _spread_to_parents(parents, distance)
+    return distance[:-1] <= limit
+
+
 def inbreeding(
     parents: Longs2,
     shares: Floats2 | float = 0.5,
@@ -91,9 +103,11 @@ def inbreeding(
     coefficients = from_base[0].copy() if from_base else np.zeros(len(parents))
     is_parent = np.zeros(len(parents) + 1, bool)
     is_parent[parents.ravel()] = True
-    is_parent[-1] = False
-    number = np.cumsum(is_parent, dtype=np.uint32) * is_parent
-    animals = np.concatenate([[0], np.flatnonzero(is_parent)])
+    # Most of the visits are to sires and their ancestors, which are kept together, in cache.
+    busy = with_ancestors(np.ascontiguousarray(parents), parents[parents[:, 0] >= 0, 0], None)
+    animals = np.concatenate([[0], np.flatnonzero(busy), np.flatnonzero(is_parent[:-1] > busy)])
+    number = np.zeros(len(parents) + 1, np.uint32)
+    number[animals[1:]] = np.arange(1, len(animals))
     alike = passed.strides[0] == 0
     nodes = np.zeros((len(animals), 4), np.uint32)
     nodes[1:, :2] = number[parents[animals[1:]]]
@@ -218,6 +232,13 @@ def _depth_first(sire: Longs, dam: Longs) -> tuple[Longs, bool]:
 
 
 @kernel
+def _spread_to_parents(parents: Longs2, distance: Longs) -> None:
+    for animal in range(len(parents) - 1, -1, -1):
+        for parent in parents[animal]:
+            distance[parent] = min(distance[parent], distance[animal] + 1)
+
+
+@kernel
 def _count_generations(nodes: Indices2) -> None:
     for animal in range(1, len(nodes)):
         nodes[animal, 2] = 1 + max(nodes[nodes[animal, 0], 2], nodes[nodes[animal, 1], 2])
@@ -232,14 +253,17 @@ def _append(scratch: _Scratch, animal: int, end: int) -> int:
     return end + (~before >> bit & 1)
 
 
-@helper
+@inner
 def _add_ancestors(nodes: Indices2, scratch: _Scratch, first: int, end: int) -> int:
     """Add the ancestors of `found[first:end]`, and put all these in `ordered`, oldest first."""
     found, ordered, tally = scratch.found, scratch.ordered, scratch.tally
     at, oldest, youngest = first, len(tally), 0
     while at < end:
         animal = found[np.uint64(at)]
-        end = _append(scratch, nodes[animal, 1], _append(scratch, nodes[animal, 0], end))
+        prefetch(scratch.related, animal)
+        for parent in (nodes[animal, 0], nodes[animal, 1]):
+            prefetch(nodes, 4 * parent)
+            end = _append(scratch, parent, end)
         tally[nodes[animal, 2]] += 1
         oldest, youngest = min(oldest, nodes[animal, 2]), max(youngest, nodes[animal, 2])
         at += 1
@@ -263,7 +287,8 @@ def _add_inbreeding(
     for sire in sires:
         progeny = matings.progeny[matings.firsts[sire] : matings.firsts[sire + 1]]
         scratch.seen[0] = 1
-        ancestors = end = _add_ancestors(nodes, scratch, 0, _append(scratch, sire, 0))
+        end = np.int64(0)
+        ancestors = end = _add_ancestors(nodes, scratch, end, _append(scratch, sire, end))
         for animal in progeny:
             end = _append(scratch, matings.dam[animal], end)
         end = _add_ancestors(nodes, scratch, ancestors, end)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import spsolve_triangular
 
 from genevalcli.compiled import Flags, Floats, Floats2, Longs, Longs2, kernel
+from genevalcli.pedigree.ancestry import with_ancestors
 from genevalcli.pedigree.building import Pedigree
 from genevalcli.pedigree.inheritance import Inheritance
 
@@ -61,15 +62,6 @@ def trend_rate(inbreeding: Floats, born: Floats, interval: float) -> Rate:
     return Rate.of(-np.expm1(interval * (time @ np.log1p(-inbreeding[dated])) / (time @ time)))
 
 
-def with_ancestors(parents: Longs2, animals: Longs, generations: int | None) -> Flags:
-    """The animals and their ancestors, up to so many generations back."""
-    limit = len(parents) if generations is None else min(generations, len(parents))
-    distance = np.full(len(parents) + 1, limit + 1)
-    distance[animals] = 0
-    _spread_to_parents(parents, distance)
-    return distance[:-1] <= limit
-
-
 def pruned(pedigree: Pedigree, kept: Flags) -> Pedigree:
     """The kept genotypes. A parent that is not kept becomes unknown."""
     number = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
@@ -119,10 +111,3 @@ def _depths(parents: Longs2, grandsires: bool) -> tuple[Longs, Longs, Floats]:
         complete[animal] = 1 + min(complete[sire], maternal[1])
         equivalent[animal] = 1 + (equivalent[sire] + maternal[2]) / 2
     return longest[:-1], complete[:-1], equivalent[:-1]
-
-
-@kernel
-def _spread_to_parents(parents: Longs2, distance: Longs) -> None:
-    for animal in range(len(parents) - 1, -1, -1):
-        for parent in parents[animal]:
-            distance[parent] = min(distance[parent], distance[animal] + 1)

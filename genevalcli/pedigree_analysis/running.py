@@ -22,6 +22,7 @@ from genevalcli.io.folder import claimed
 from genevalcli.io.output import check_folder, results_folder, write_record, write_tables
 from genevalcli.io.table import to_flags
 from genevalcli.pedigree import structure
+from genevalcli.pedigree.ancestry import with_ancestors
 from genevalcli.pedigree.building import Pedigree, PedigreeLoader
 from genevalcli.pedigree.reading import role_of
 from genevalcli.pedigree_analysis import tables
@@ -79,7 +80,7 @@ def _tables_and_record(
     table = pedigree.source.table
     if request.prune:
         listed = pedigree.genotype[_listed(request.prune, pedigree)]
-        kept = structure.with_ancestors(pedigree.parents, listed, request.generations)
+        kept = with_ancestors(pedigree.parents, listed, request.generations)
         pedigree = structure.pruned(pedigree, kept)
     analysis = tables.Analysis.of(pedigree, source)
     written = {
