@@ -1,10 +1,30 @@
 """The keys under `gibbs`."""
 
+# ruff: noqa: RUF012 - pydantic copies mutable defaults.
+
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from genevalcli.config.types import AnyCase, Count, Section
+from genevalcli.config.types import AnyCase, Count, Name, Names, Section
+from genevalcli.config.unions import by_shape
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+MOST_CHOSEN = 1000
+
+
+class PosteriorRequests(Section):
+    interval: Share | None = None
+    above: Annotated[
+        float | dict[Name, float] | None, by_shape(dict, dict[Name, float], float | None)
+    ] = None
+    top_share: Share | None = None
+    top_among: Annotated[Literal["all", "year"], AnyCase] = "all"
+    draws_of: Annotated[Names, Field(max_length=MOST_CHOSEN)] = []
+    trend: bool = False
+    checks: bool = False
+    scores: bool = False
+    score_draws: Annotated[int, Field(ge=50)] = 200
 
 
 class GibbsSettings(Section):

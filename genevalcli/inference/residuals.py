@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from genevalcli.compiled import Floats2, Floats3
 from genevalcli.config.schema import Config
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.errors import counted, listing
@@ -16,13 +17,27 @@ FALSE_ALARM = 0.05
 ALONE = 1e-9
 
 
+def left_out_errors(point: Point, spread: Floats3) -> tuple[Floats2, Floats3]:
+    """Each record's errors when it is left out, and their covariance, given its leverages.
+
+    With Q the record's block of P, they are Q⁻¹(Py) and Q⁻¹. NaN marks what cannot be predicted.
+    """
+    precision = point.system.precisions[point.system.model.residual.pattern]
+    if precision.shape[1] == 1:  # LAPACK would be called for each record.
+        values, vectors = (precision - precision**2 * spread)[:, 0], np.ones(precision.shape)
+    else:
+        values, vectors = np.linalg.eigh(precision - precision @ spread @ precision)
+    lost = values < ALONE * np.minimum(np.abs(precision).max(axis=(1, 2)), 1e3)[:, None]
+    inverse = vectors * np.where(lost, 0, 1 / np.where(lost, 1, values))[:, None, :] @ vectors.mT
+    predictable = np.sum(vectors**2 * lost[:, None, :], axis=2) < 1e-8
+    errors = np.einsum("rij,rj->ri", inverse, point.weighed_residuals)
+    return np.where(predictable, errors, np.nan), inverse
+
+
 def residual_table(
     config: Config, description: Description, likelihood: Likelihood, point: Point
 ) -> tuple[pa.Table, list[str]]:
-    """Leaving a record out is exact at these variances. This inverts the factor.
-
-    With Q the record's block of P, its errors when left out are Q⁻¹(Py), and their covariance Q⁻¹.
-    """
+    """Leaving a record out is exact at these variances. This inverts the factor."""
     from scipy.special import ndtri
 
     system, records = point.system, description.records
@@ -32,13 +47,7 @@ def residual_table(
     precision = system.precisions[model.residual.pattern]
     residual = model.response - system.design.expand(system.effects(point.solution))
 
-    values, vectors = np.linalg.eigh(precision - precision @ spread @ precision)
-    lost = values < ALONE * np.minimum(np.abs(precision).max(axis=(1, 2)), 1e3)[:, None]
-    inverse = vectors * np.where(lost, 0, 1 / np.where(lost, 1, values))[:, None, :] @ vectors.mT
-    predictable = np.sum(vectors**2 * lost[:, None, :], axis=2) < 1e-8
-    left_out = np.where(
-        predictable, np.einsum("rij,rj->ri", inverse, point.weighed_residuals), np.nan
-    )
+    left_out, inverse = left_out_errors(point, spread)
     with np.errstate(invalid="ignore", divide="ignore"):
         studentised = left_out / np.sqrt(np.einsum("rii->ri", inverse))
     outlier = np.abs(studentised) > -ndtri(FALSE_ALARM / 2 / observed.sum())

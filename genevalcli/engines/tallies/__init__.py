@@ -1,0 +1,1 @@
+"""What Gibbs chains measure on their draws of the effects, and how they keep it."""
