@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.config.loading import ConfigLike, LoadedConfig, load_config
+from genevalcli.config.sampling import PosteriorRequests
 from genevalcli.config.schema import Config
 from genevalcli.engines.blup import BlupOptions, blup
 from genevalcli.engines.fit import Fit
@@ -205,7 +206,7 @@ def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptio
         GibbsOptions(
             solver=config.blup.solver,
             set_length=config.gibbs.set_length(),
-            **config.gibbs.model_dump(exclude={"iterations"}),
+            **config.gibbs.model_dump(exclude={"iterations", *PosteriorRequests.model_fields}),
         ),
     )
 
