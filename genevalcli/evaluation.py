@@ -38,7 +38,7 @@ from genevalcli.io.output import (
     write_record,
     write_tables,
 )
-from genevalcli.machine import available_threads, peak_memory, using_threads
+from genevalcli.machine import available_threads, peak_memory, peaks_of_other_ranks, using_threads
 from genevalcli.model.building import Description, build_model
 from genevalcli.model.forgetting import forget_what_was_modelled, forget_what_was_read
 from genevalcli.model.form import Model
@@ -51,6 +51,11 @@ from genevalcli.results.parameters import Definitions
 from genevalcli.results.record import run_record
 from genevalcli.results.trait_tables import trait_table_names, trait_tables
 from genevalcli.results.variance_tables import monitored, variance_tables
+
+IDLE_RANKS = (
+    "One of the {} ranks did all the work. Ranks share only Gibbs chains, Monte Carlo REML, and "
+    "`solver: pcg` on Gaussian traits with independent or pedigree effects."
+)
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +112,9 @@ def run(
             job = partial(_sample_beside, prepared.model, sampling, folder, _identity(prepared))
             ranks.assign(job, lambda _: resume)
         fit, tables, record = _evaluate(prepared, checkpoints, clock)
-        peaks = _peaks_of_other_ranks(record)
+        peaks = peaks_of_other_ranks()
+        if ranks.size > 1 and not peaks:
+            record["warnings"].append(IDLE_RANKS.format(ranks.size))
 
         def finish_record() -> None:
             record.update(threads=threads, ranks=1 + len(peaks), seconds=clock.seconds())
@@ -177,26 +184,6 @@ def _sample_beside(
     file = CheckpointFile(folder, lambda: identity, launched_ranks.get().rank)
     with file.in_use(resume):
         gibbs(model, options, lambda _: ([], np.zeros((0, 0, 0))), file)
-
-
-def _peaks_of_other_ranks(record: dict[str, Any]) -> list[int]:
-    """Their peak memory or, if they had no work, a warning in the record."""
-    ranks = launched_ranks.get()
-    if ranks.used:
-        ranks.waiting = True
-        ranks.assign(_gather_peaks, lambda _: None)
-        ranks.waiting, ranks.used = True, False
-        return _gather_peaks()[1:]
-    if ranks.size > 1:
-        record["warnings"].append(
-            f"One of the {ranks.size} ranks did all the work. Ranks share only Gibbs chains, Monte "
-            "Carlo REML, and `solver: pcg` on Gaussian traits with independent or pedigree effects."
-        )
-    return []
-
-
-def _gather_peaks(_: None = None) -> list[int]:
-    return launched_ranks.get().gather(peak_memory())
 
 
 def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptions]:

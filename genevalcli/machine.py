@@ -136,3 +136,18 @@ def peak_memory() -> int:
         return 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def peaks_of_other_ranks() -> list[int]:
+    """Their `peak_memory`, if they have had work since this was last asked. It must be finished."""
+    ranks = launched_ranks.get()
+    if not ranks.used:
+        return []
+    ranks.waiting = True
+    ranks.assign(_gather_peaks, lambda _: None)
+    ranks.waiting, ranks.used = True, False
+    return _gather_peaks(None)[1:]
+
+
+def _gather_peaks(_: None) -> list[int]:
+    return launched_ranks.get().gather(peak_memory())

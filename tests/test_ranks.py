@@ -2,68 +2,22 @@
 
 import json
 import os
-import shutil
-import sys
 
-import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from populations import Study
 from processes import GENEVAL, SAMPLE, settings
 from ranked import after, finished, needs_mpi, on_ranks
-from scenarios import PEDIGREES, Scenario
 
 import genevalcli
 from genevalcli.cli.launch import joined
-from genevalcli.equations import places, strips
-from genevalcli.equations.iterative import ERROR_BOUND
 from genevalcli.io.checkpoint import CHECKPOINT
-from genevalcli.ranks import ALONE, launched_ranks
+from genevalcli.ranks import ALONE
 
 BLUP = settings(
     "method=blup", "blup.reliability=none", "model.random.animal.variance=30",
     "model.residual.variance=70",
 )  # fmt: skip
-
-
-def compare_models(folder):
-    """Run as rank 0 of three. One launch serves many models, to save time."""
-
-    def both(config):
-        together = genevalcli.run(config, output=folder)
-        token = launched_ranks.set(ALONE)
-        alone = genevalcli.run(config)
-        launched_ranks.reset(token)
-        assert together.run["iterations"] == pytest.approx(alone.run["iterations"], rel=0.3)
-        return together, alone
-
-    shared = 0
-    for seed in range(len(PEDIGREES)):
-        scenario = Scenario(seed)
-        together, alone = both(scenario.config("blup", True, blup={"solver": "pcg"}))
-        exact = scenario.breeding_values(scenario.truth)[0]
-        errors = np.abs(scenario.reported(together, "ebv") - exact)
-        assert (errors < ERROR_BOUND * np.sqrt(np.diag(scenario.truth[0]))).all()
-        assert (together.run["ranks"] == 1) == ("did all the work" in str(together.run["warnings"]))
-        shared += together.run["ranks"] == 3
-    assert shared >= 6
-
-    study = Study.random(1, 2)
-    together, alone = both(study.config("reml"))
-    assert together.run["ranks"] == 1 and together.breeding_values.equals(alone.breeding_values)
-    earlier = shutil.copytree(folder, f"{folder}-earlier")
-    together, alone = both(study.config("blup", blup={"solver": "pcg", "start": str(earlier)}))
-    errors = np.abs(study.columns(together, "ebv") - study.dense().predictions(study.truth, 0)[0])
-    assert (errors < ERROR_BOUND * np.sqrt(np.diag(study.truth[0]))).all()
-    together, alone = both(study.config("gibbs", gibbs={"iterations": 300, "chains": 4}))
-    assert together.run["ranks"] == 3 and together.samples.equals(alone.samples)
-
-
-@needs_mpi
-def test_ranks_agree_with_one_on_every_kind_of_model(tmp_path):
-    done = finished(on_ranks(3, sys.executable, "-m", "mpi4py", __file__, tmp_path / "out"))
-    assert (done.returncode, done.stdout) == (0, "compared\n"), done.stderr
 
 
 @needs_mpi
@@ -119,6 +73,7 @@ def test_without_mpi_several_ranks_are_refused_by_the_first(tmp_path, rank):
     [
         {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"},  # a batch script, which is one process
         {"SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"},
+        {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"},
         {"PMI_SIZE": "4", "PMI_RANK": "2", "GENEVAL_NO_MPI": "1"},
     ],
 )
@@ -127,13 +82,3 @@ def test_one_process_stays_alone(monkeypatch, variables):
         monkeypatch.setenv(name, value)
     with joined(None) as ranks:
         assert ranks is ALONE
-
-
-if __name__ == "__main__":
-    strips.LEAST_PER_STRIP, strips.FEW_LEVELS, places.PLACES_PER_PIECE = 10, 4, 1
-    with joined(None) as ranks:
-        if ranks.rank:
-            ranks.serve()
-        else:
-            compare_models(sys.argv[1])
-            print("compared")

@@ -64,7 +64,9 @@ def _launch() -> tuple[int, int]:
     """The number of ranks, and this one's."""
     for names in [] if os.environ.get(SEPARATE) else LAUNCHERS:
         size, rank = (os.environ.get(name, "") for name in names)
-        if size.isdecimal() and rank.isdecimal():
+        # A shell from `srun --pty` is one process too, whatever the size of its step.
+        in_shell = names[0].startswith("SLURM") and "SLURM_PTY_PORT" in os.environ
+        if size.isdecimal() and rank.isdecimal() and not in_shell:
             return max(int(size), 1), int(rank)
     return 1, 0
 

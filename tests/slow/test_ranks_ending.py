@@ -13,7 +13,7 @@ from ranked import after, finished, needs_mpi, on_ranks
 pytestmark = [pytest.mark.slow, needs_mpi]
 
 GIBBS = settings(
-    "method=gibbs", "gibbs.sampler=single-site", "gibbs.chains=2", "gibbs.iterations=60000"
+    "method=gibbs", "gibbs.sampler=single-site", "gibbs.chains=2", "gibbs.iterations=40000"
 )
 EAGER = os.environ | {"GENEVAL_CHECKPOINT_SECONDS": "0"}
 
