@@ -88,9 +88,9 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
         warnings += earlier.unused(unscaled, given)
         earlier.check_types(config.model.traits)
         check_earlier_scale(records, given[len(effects) :])
-    means = np.nanmean(latent, axis=0)
+    means = np.array([np.nanmean(column) for column in latent.T])
     means[unitless] = 0
-    centred = latent - means
+    centred = np.subtract(latent, means, out=latent)
     ranks = np.array([one.free.sum() for one in designs])
     if config.method == "blup":
         scales, correlations = _given_scales(effects, unscaled, given, traits), np.eye(len(traits))
@@ -116,7 +116,7 @@ def build_model(config: Config, records: Records, folder: Path) -> tuple[Model, 
 
     fixed = fixed_effects(designs, traits, means, scales)
     model = Model(
-        response=np.nan_to_num(centred / scales),
+        response=np.nan_to_num(np.divide(centred, scales, out=centred), copy=False),
         fixed=fixed.terms,
         random=random,
         residual=residual.form(covariances[len(effects) :]),

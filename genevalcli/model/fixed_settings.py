@@ -133,6 +133,5 @@ def _slopes(
     stable, change = basis.stable(numbers)
     plain = basis.is_polynomial and len(basis) == 2
     labels: list[str | None] = [None] if plain else [*basis.labels()[1:]]
-    return Slopes(
-        name + suffix, labels, basis(numbers)[:, 1:], stable[:, 1:], change[:, 1:], within, traits
-    )
+    values, stable = basis(numbers)[:, 1:].copy(), stable[:, 1:].copy()
+    return Slopes(name + suffix, labels, values, stable, change[:, 1:], within, traits)

@@ -32,7 +32,8 @@ def discrete_outcomes(records: Records, offsets: Floats2) -> tuple[list[Outcome]
             offset = _log_exposure(records, trait)
             outcomes.append(Counts(trait, np.nan_to_num(values), offset + offsets[:, trait] * seen))
             latent[:, trait] = np.log(values + 0.5) - offset
-    return outcomes, latent - offsets
+    latent -= offsets
+    return outcomes, latent
 
 
 def censored_outcomes(

@@ -84,7 +84,7 @@ def read_records(config: Config, folder: Path) -> Records:
     records = Records(
         table=table.take(used),
         traits=traits,
-        response=response[used],
+        response=response if used.all() else response[used],
         limits={trait: one[:, used] for trait, one in limits.items()},
         pedigree=pedigree,
         animals={column: found[used] for column, found in animals.items()},
