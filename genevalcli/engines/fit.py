@@ -56,3 +56,5 @@ class Fit:
     record_weights: Floats | None = None  # under a Student-t residual
     # By categorical trait: each animal's probability of each category.
     chances: dict[int, np.ndarray] = field(default_factory=dict)
+    # From a sampler: what was measured on its draws of the effects on request, by name.
+    tallied: dict[str, np.ndarray] = field(default_factory=dict)

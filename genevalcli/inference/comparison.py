@@ -29,6 +29,13 @@ COLUMNS = pa.schema(
         "p_value": _NUMBER, "null_distribution": _TEXT,
     }
 )  # fmt: skip
+FORMATS = {
+    "log_likelihood": ".3f",
+    "aic": ".2f",
+    "bic": ".2f",
+    "statistic": ".3f",
+    "p_value": ".3g",
+}
 
 
 @dataclass(frozen=True)
@@ -73,22 +80,15 @@ def compare_fits(folders: Sequence[str | os.PathLike[str]]) -> pa.Table:
     return pa.Table.from_pylist(rows, COLUMNS)
 
 
-def comparison_text(table: pa.Table, as_csv: bool) -> str:
+def comparison_text(table: pa.Table, as_csv: bool, formats: dict[str, str] = FORMATS) -> str:
     if as_csv:
-        table = table.set_column(0, "fit", guard(table["fit"].combine_chunks()))
-        table = table.set_column(5, "against", guard(table["against"].combine_chunks()))
+        columns = [guard(one.combine_chunks()) if one.type == _TEXT else one for one in table]
+        table = pa.table(columns, names=table.column_names)
         text = io.StringIO()
         writer = csv.DictWriter(text, table.column_names, lineterminator="\n")
         writer.writeheader()
         writer.writerows(table.to_pylist())
         return text.getvalue()
-    formats = {
-        "log_likelihood": ".3f",
-        "aic": ".2f",
-        "bic": ".2f",
-        "statistic": ".3f",
-        "p_value": ".3g",
-    }
     rows = [
         [
             "" if value is None else format(value, formats.get(name, ""))
@@ -107,7 +107,8 @@ def _read(folder: Path) -> _Fit:
         raise InputError(f"{folder / RECORD} is not the record of a geneval run.") from None
     if method != "reml":
         raise InputError(
-            f"{folder} is a {method} run, which has no maximised likelihood. Use `method: reml`."
+            f"{folder} is a {method} run, which has no maximised likelihood. Use `method: reml` "
+            "for every fit, or `method: gibbs` for every fit."
         )
     if "monte_carlo" in record:
         raise InputError(
@@ -141,6 +142,16 @@ def _refuse_incomparable(first: _Fit, second: _Fit) -> None:
             f"Of {both}, one maximised the restricted likelihood and one the full. "
             "Use one `reml.likelihood`."
         )
+    refuse_other_records(both, a, b)
+    if first.restricted and not same_fixed_effects(a, b):
+        raise InputError(
+            f"{both} differ in their fixed effects, groups or covariates' units, so their "
+            "restricted likelihoods cannot be compared. Fit both with `reml: {likelihood: full}`."
+        )
+
+
+def refuse_other_records(both: str, a: dict[str, Any], b: dict[str, Any]) -> None:
+    """`a` and `b` are the signatures of the fits that `both` names."""
     if not _same(a["records"], b["records"]):
         sizes = " and ".join(
             ", ".join(f"{own[0]:,} of {trait}" for trait, own in one["records"].items())
@@ -155,14 +166,11 @@ def _refuse_incomparable(first: _Fit, second: _Fit) -> None:
             f"{both} differ in a trait's type, link, categories or censoring, so their likelihoods "
             "cannot be compared. Give them the same `model.traits`."
         )
+
+
+def same_fixed_effects(a: dict[str, Any], b: dict[str, Any]) -> bool:
     same_units = math.isclose(a["fixed_determinant"], b["fixed_determinant"], abs_tol=1e-5)
-    if first.restricted and not (
-        _same(a["fixed"], b["fixed"]) and same_units and a["fixed_rank"] == b["fixed_rank"]
-    ):
-        raise InputError(
-            f"{both} differ in their fixed effects, groups or covariates' units, so their "
-            "restricted likelihoods cannot be compared. Fit both with `reml: {likelihood: full}`."
-        )
+    return _same(a["fixed"], b["fixed"]) and same_units and a["fixed_rank"] == b["fixed_rank"]
 
 
 def _test(smaller: _Fit, larger: _Fit) -> dict[str, Any] | None:
