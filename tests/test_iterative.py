@@ -8,12 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from populations import Study
 from scenarios import PEDIGREES, Scenario
 
+import genevalcli
 from genevalcli.checkpoints import Checkpoints
 from genevalcli.config.loading import load_config
 from genevalcli.equations import places, preconditioner, strips
 from genevalcli.equations.design import Design
 from genevalcli.equations.iteration import Iteration
-from genevalcli.equations.iterative import IterativeSolver
+from genevalcli.equations.iterative import ERROR_BOUND, IterativeSolver
 from genevalcli.equations.system import System
 from genevalcli.evaluation import Clock, prepare
 from genevalcli.linalg.conjugate_gradients import conjugate_gradients
@@ -199,3 +200,12 @@ def test_the_second_level_saves_iterations_on_curves(root, monkeypatch):
     with_it = IterativeSolver(system).solve().iterations
     monkeypatch.setattr(preconditioner, "COARSE_WEIGHT", 0.0)
     assert with_it < 0.6 * IterativeSolver(system).solve().iterations
+
+
+@pytest.mark.parametrize("share", [1, 1e-2, 1e-4])
+def test_the_tolerance_allows_for_fixed_groups_that_are_less_sure_than_a_genetic_sd(share):
+    scenario = Scenario(1, maternal=False)
+    scenario.truth[0] = share * scenario.truth[0]
+    config = scenario.config("blup", given=True)
+    errors = scenario.reported(genevalcli.run(config), "se") / np.sqrt(np.diag(scenario.truth[0]))
+    assert errors.max() * IterativeSolver(system_of(config)).tolerance < ERROR_BOUND

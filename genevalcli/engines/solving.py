@@ -10,7 +10,7 @@ import numpy as np
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints, State
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.equations.design import Design
-from genevalcli.equations.iterative import IterativeSolver
+from genevalcli.equations.iterative import IterativeSolver, safe_tolerance
 from genevalcli.equations.parts import Part, on_parts, ranks_for
 from genevalcli.equations.system import System
 from genevalcli.linalg.conjugate_gradients import PART, Solution
@@ -29,12 +29,12 @@ def solve_iteratively(
     elif ranks_for(system.model) > 1 and (saved := checkpoints.restored(PART)):
         start = saved["vectors"][0].copy()
     del saved
-    job = partial(_solve_part, system.matrices, max_iterations)
+    job = partial(_solve_part, system.matrices, safe_tolerance(system), max_iterations)
     return on_parts(system.model, job, checkpoints, start)
 
 
 def _solve_part(
-    matrices: list[Floats2], max_iterations: int, part: Part
+    matrices: list[Floats2], tolerance: float, max_iterations: int, part: Part
 ) -> tuple[Solution, dict[str, Any]]:
     ranks = part.ranks
     solver = IterativeSolver(System(part.model, Design(part.model), matrices), part)
@@ -49,6 +49,7 @@ def _solve_part(
 
         solution = solver.solve(
             start=part.start,
+            tolerance=tolerance,
             max_iterations=max_iterations,
             report=report,
             checkpoints=NO_CHECKPOINTS if part.origin else part.checkpoints,

@@ -14,11 +14,13 @@ from genevalcli.equations.strips import Layout, strip_count
 from genevalcli.equations.system import System
 from genevalcli.linalg.conjugate_gradients import Report, Solution, conjugate_gradients
 from genevalcli.machine import thread_team
-from genevalcli.model.form import Model, RandomTerm
+from genevalcli.model.form import Model
 
 # The largest error allowed in any breeding value, in genetic SDs.
 ERROR_BOUND = 1e-4
 MAX_ITERATIONS = 20_000
+# On a group, times the genetic variance. To ask for more would be to ask beyond rounding.
+LEAST_INFORMATION = 1e-6
 
 
 class IterativeSolver:
@@ -35,11 +37,7 @@ class IterativeSolver:
         strips = strip_count(model)
         places = part.places or find_places(model, strips)
         self._ranks = part.ranks
-        widest = max(map(_largest_variance, model.random), default=1.0)
-        widest = part.ranks.broadcast(max(part.ranks.gather(widest), default=widest))
-        # An effect's error is at most its standard error times the error's energy norm, and the
-        # standard error is at most the effect's prior SD.
-        self.tolerance = ERROR_BOUND / np.sqrt(widest)
+        self.tolerance = part.ranks.broadcast(min(part.ranks.gather(safe_tolerance(system)) or [0]))
         self._layout = Layout(model, places, strips, part.common)
         self._aggregated = coarse_equations(model, self._layout, places)
         del places
@@ -121,10 +119,21 @@ class IterativeSolver:
         ]
 
 
-def _largest_variance(term: RandomTerm) -> float:
-    mapping = term.mapping
-    variances = term.relationship.variances if mapping is None else np.sum(mapping**2, axis=1)
-    return max(float(variances.max()), 1.0)
+def safe_tolerance(system: System) -> float:
+    """The energy norm of the error at which no effect can be out by ERROR_BOUND of its SD.
+
+    An effect's error is at most its standard error times that norm. The standard error is at most
+    the prior SD, plus what fixed groups add, which only the records limit.
+    """
+    widest, base = 1.0, system.model.group_base
+    for term, matrix in zip(system.model.random, system.matrices, strict=False):
+        mapping, relationship = term.mapping, term.relationship
+        own = relationship.variances.max() if mapping is None else np.sum(mapping**2, axis=1).max()
+        if base and relationship.groups:
+            information = base.weakest * max(relationship.group_sizes.min(), 1)
+            own += 1 / max(information * np.diag(matrix).min(), LEAST_INFORMATION)
+        widest = max(widest, own)
+    return ERROR_BOUND / np.sqrt(widest)
 
 
 def _record_arrays(model: Model) -> list[object]:
