@@ -45,10 +45,10 @@ FEATURES = {
     "REML by EM": Feature("reml 1", 50_000, ("reml.algorithm=em",)),
     "REML, three traits": Feature("reml 3", 50_000),
     "Monte Carlo REML": Feature("reml 1", 50_000, ("reml.algorithm=monte-carlo", NONE)),
-    "Gibbs, single-site": Feature("reml 1", 50_000, gibbs("single-site", 2000)),
+    "Gibbs, single-site": Feature("reml 1", 30_000, gibbs("single-site", 2000)),
     "Gibbs, collapsed": Feature("reml 1", 20_000, gibbs("collapsed", 300)),
     "Binary trait, posterior mode": Feature("blup 1", 50_000, (BINARY, *GIVEN)),
-    "Binary trait, Gibbs": Feature("reml 1", 20_000, (BINARY, *gibbs("auto", 1000))),
+    "Binary trait, Gibbs": Feature("reml 1", 20_000, (BINARY, *gibbs("auto", 400))),
     "Tests, means and residuals": Feature(
         "flock", 100_000, ("inference={tests: true, means: [sex], residuals: true}",)
     ),
@@ -148,6 +148,6 @@ def _commands(bench: Bench, animals: int) -> Iterator[tuple[str, list, Callable[
         )
     if animals == SMALL:  # It reads only the records of the runs.
         fits = [folder / "full", folder / "reduced"]
-        for fit, more in zip(fits, (["--set", "model.random.year={}"], []), strict=True):
+        for fit, more in zip(fits, ([], ["--set", "model.random={}"]), strict=True):
             timed(sys.executable, "-m", "genevalcli", "run", config, "-q", "-o", fit, *more)
         yield "`compare`", ["compare", *fits], lambda: 0.0

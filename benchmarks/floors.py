@@ -2,7 +2,7 @@
 
 A floor is the sum of start-up, reading and writing, ordering, random draws, and the arithmetic:
 its flops at LAPACK's rate or its bytes at memory bandwidth, whichever is slower. The iterations
-are those that the run itself reports.
+are those that the run itself reports, and for REML at least two.
 """
 
 import os
@@ -28,6 +28,7 @@ from genevalcli.evaluation import Clock, prepare
 from genevalcli.machine import available_threads, using_threads
 
 IMPORTS = "import numpy, scipy.sparse, scipy.linalg, pandas, numba"
+FEWEST_ROUNDS = 2
 
 
 def seconds_of(work: Callable[[], object], repeats: int = 1) -> float:
@@ -96,12 +97,16 @@ class Equations:
         self.rates, self.model, self.size = rates, prepared.model, Sizes.of(prepared.model)
         self.inputs = [config.parent / name for name in prepared.inputs]
         size = self.size
-        # The data once, and the five vectors of conjugate gradients in and out.
-        data = 4 * size.records * size.slots + 6 * size.links
-        self.product = (data + 80 * size.equations) / rates.bytes
+        values = {id(one.values) for term in self.model.terms for one in term.columns} - {id(None)}
+        data = size.records * (4 * size.slots + 4 + 8 * len(values)) + 6 * size.links
+        self.blocks = sum(
+            4 * term.levels * term.width * (term.width + 1) for term in self.model.terms
+        )
+        # The data and each level's block once, and the five vectors of the solver in and out.
+        self.product = (data + self.blocks + 80 * size.equations) / rates.bytes
         # A sweep reads the data for each level that a record touches.
         moved = data + 16 * (size.records * size.touched + size.equations)
-        self.draw = size.equations / rates.draws
+        self.draw = (size.equations + size.records * len(self.model.outcomes)) / rates.draws
         self.sweep = moved / rates.bytes + self.draw
 
     def ordered(self) -> tuple[float, float, float]:
@@ -125,23 +130,24 @@ class Equations:
         if sampled := record.get("monte_carlo"):
             return sampled["solver_iterations"] * self.product + sampled["solves"] * self.draw
         if record.get("solver") == "pcg":
-            # Propagation makes about four passes over three small matrices for each level.
-            blocks = sum(term.levels * term.width * (term.width + 1) for term in self.model.random)
-            passes = 4 * 3 * 4 * 4 * blocks * (record["reliability"] == "approximate")
+            # In three rounds, each level's four messages and their totals go in and out.
+            passes = 3 * 4 * 4 * self.blocks * (record["reliability"] == "approximate")
             return iterations * self.product + passes / self.rates.bytes
 
         ordering, factorising, solving = self.ordered()
         if record["method"] == "gibbs":
             return ordering + chains * iterations * (factorising + solving + self.draw)
         inverting = 2 * factorising
+        one_round = factorising + inverting + (1 + parameters / 2) * solving
         if record["method"] == "blup":
             seconds = iterations * (factorising + solving)
             seconds += inverting * (record["reliability"] != "none")
         else:
-            seconds = iterations * (factorising + inverting + (1 + parameters / 2) * solving)
+            # The run does not count the rounds that find its start.
+            seconds = max(iterations, FEWEST_ROUNDS) * one_round
         inference = asked["inference"]
         if any(inference[name] for name in ("tests", "means", "contrasts", "residuals")):
             seconds += factorising + (1 + parameters) * solving + inverting * inference["residuals"]
         if inference["intervals"]:  # Two rounds for each limit of a ratio to each parameter.
-            seconds += 4 * parameters * (factorising + inverting + (1 + parameters / 2) * solving)
+            seconds += 4 * parameters * one_round
         return ordering + seconds

@@ -111,9 +111,10 @@ def timed(
     done = subprocess.run(
         list(map(str, command)),
         env=os.environ | environment,
-        stdout=subprocess.PIPE,
+        capture_output=True,
         text=True,
     )
     if done.returncode not in allowed:
+        sys.stderr.write(done.stderr)
         done.check_returncode()
     return time.perf_counter() - start, done.stdout

@@ -32,8 +32,8 @@ def approximation_cost(model: Model, solving: Cost) -> Cost:
         messages = len(model.response) * len(term.slots) + term.levels * 3
         held += messages * (entries(term.width) + 2)
     width = sum(term.width for term in model.random)
-    propagating = 1e-8 * held * (1 + width / 3)
-    solves = sum(term.width + 1 for term in model.random if drifts(term))
+    propagating = 3e-8 * held * (1 + width / 3)
+    solves = 0.6 * sum(term.width + 1 for term in model.random if drifts(term))
     seconds = propagating + solves * solving.seconds
     return Cost(max(8 * held, solving.memory), seconds, seconds / 2)
 
