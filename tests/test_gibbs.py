@@ -1,3 +1,5 @@
+from itertools import count
+
 import numba
 import numpy as np
 import pandas as pd
@@ -5,31 +7,21 @@ import pytest
 from dense import DenseModel, Effect, indicators, tabular_relationship
 from numpy.testing import assert_allclose
 from populations import Study, pedigree_frame
+from quadrature import DAM, SIRE, sampler
+from quadrature import textbook as run_textbook
+from scenarios import Scenario
 from scipy import stats
 
 import genevalcli
 from genevalcli import ConvergenceWarning, InputError
+from genevalcli.engines.gibbs import sampling, truncated
 from genevalcli.engines.gibbs.diagnostics import summarise
 from genevalcli.engines.gibbs.normals import fill_normal
 
-# Table 13.1 of Sorensen and Gianola (2002), with records of our own.
-SIRE, DAM = np.array([-1, -1, 0, 0, 2, 0, 4]), np.array([-1, -1, -1, 1, 3, 3, 5])
-RECORDS = pd.DataFrame(
-    {"animal": ["a2", "a3", "a4", "a5"], "sex": [1, 2, 1, 2], "y": [4.5, 2.9, 3.9, 3.5]}
-)
-
 
 def textbook(settings, iterations):
-    random = {"animal": {"relationship": "pedigree", **settings}}
-    return genevalcli.run(
-        {
-            "pedigree": pedigree_frame(SIRE, DAM),
-            "data": RECORDS,
-            "model": {"traits": "y", "fixed": "sex", "random": random, "residual": settings},
-            "method": "gibbs",
-            "gibbs": {"iterations": iterations, "thin": 5},
-        }
-    )
+    gibbs = {"sampler": "single-site", "iterations": iterations, "thin": 5}
+    return run_textbook(sampler("single-site", iterations), settings, gibbs=gibbs)
 
 
 def assert_within_monte_carlo_error(rows, expected):
@@ -93,10 +85,12 @@ def test_one_seed_gives_the_same_draws_on_any_number_of_threads():
     assert list(one.samples.chain.unique()) == [1, 2, 3]
 
 
-def test_without_iterations_sampling_reaches_the_target_and_echoes_its_prior():
-    results = genevalcli.run(Study.random(1).config("gibbs", gibbs={"target_ess": 6000}))
+@pytest.mark.parametrize(("name", "target"), [("single-site", 6000), ("collapsed", 1500)])
+def test_without_iterations_sampling_reaches_the_target_and_echoes_its_prior(name, target):
+    gibbs = {"sampler": name, "target_ess": target}
+    results = genevalcli.run(Study.random(1).config("gibbs", gibbs=gibbs))
     rows = pd.concat([results.variance_components, results.genetic_parameters])
-    assert rows.ess.min() >= 6000
+    assert rows.ess.min() >= target
     assert rows.rhat.max() < 1.01
     assert ((rows.lower < rows["median"]) & (rows["median"] < rows.upper)).all()
     assert results.samples["heritability:animal:y1"].mean() == pytest.approx(rows.estimate.iloc[3])
@@ -141,12 +135,115 @@ def test_summaries_of_known_chains():
     assert summary["rhat"][0] < 1.01 < 1.05 < summary["rhat"][2]
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in power")  # SciPy's skewness
+def test_truncated_normals_are_right_far_into_the_tails():
+    lower = np.array([-np.inf, -0.5, 0.1, 0.3, 2.0, -np.inf, 40.0, -36.0, 3.0, -np.inf])
+    upper = np.array([np.inf, 0.7, np.inf, 4.0, 2.1, -6.0, np.inf, -35.9, 3.000001, 1.0])
+    reference, masses = stats.truncnorm(lower, upper), truncated.log_masses(lower, upper)
+    middle = reference.median()
+    assert_allclose(masses, stats.norm.logpdf(middle) - reference.logpdf(middle), 1e-8, 1e-9)
+    assert_allclose(truncated.moments(lower, upper, masses)[0], reference.mean(), 1e-6, 1e-12)
+    for share in (0.001, 0.3, 0.999):
+        values = truncated.quantiles(np.full(10, share), lower, upper, masses)
+        assert_allclose(values, reference.ppf(share), 1e-8)
+        assert_allclose(truncated.shares_below(values, lower, masses), share, 1e-4)
+    draws = truncated.draw_between(*np.tile([lower, upper], 20_000), np.random.default_rng(1))
+    shares = reference.cdf(draws.reshape(-1, 10))
+    assert stats.kstest(shares, "uniform").pvalue.min() > 0.002
+
+
+@pytest.mark.parametrize("pedigree", ["fixed groups", "metafounders", "singular matrix"])
+def test_collapsing_is_exact_at_held_variances(pedigree):
+    scenario = Scenario(3, pedigree)
+    gibbs = {"sampler": "collapsed", "iterations": 110, "thin": 1, "burn_in": 10, "chains": 1}
+    results = genevalcli.run(scenario.config("gibbs", given=True, gibbs=gibbs))
+    values, errors, _ = scenario.breeding_values(scenario.truth)
+    assert_allclose(scenario.reported(results, "ebv"), values, atol=1e-5)
+    assert_allclose(scenario.reported(results, "se"), np.sqrt(errors), rtol=1e-5)
+
+
+def test_auto_collapses_unless_a_set_length_is_ample_or_only_that_can_move():
+    def chosen(gibbs, **residual):
+        study = Study.random(1, animals=600, records=500)
+        study.records = study.records.drop_duplicates("animal")
+        config = study.config("gibbs", gibbs=gibbs | {"chains": 1})
+        config["model"]["residual"] = residual
+        if "target_ess" in gibbs:
+            config["data"]["y1"] = 1 * (config["data"].y1 > 28)
+            config["model"]["traits"] = [{"name": "y1", "type": "binary"}]
+        return genevalcli.run(config).run["sampler"]
+
+    assert chosen({"target_ess": 100}) == "collapsed"
+    assert chosen({"iterations": 15_000}) == "single-site"
+    assert chosen({"iterations": 400, "thin": 1}, variance=0, estimate=False) == "collapsed"
+    with pytest.raises(InputError, match="where a blocked chain cannot move"):
+        chosen({"sampler": "blocked"}, variance=0, estimate=False)
+
+
+def test_a_burn_in_too_short_for_the_mixing_is_lengthened(monkeypatch):
+    monkeypatch.setattr(sampling, "BURN_IN_MARGIN", 100)
+    gibbs = {"sampler": "single-site", "thin": 1, "target_ess": 100}
+    results = genevalcli.run(Study.random(1).config("gibbs", gibbs=gibbs))
+    assert results.converged
+    assert results.samples.iteration[0] == results.run["burn_in"] + 1 > 1001
+
+
+@pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
+def test_a_time_limit_stops_the_chains_level_and_resuming_changes_no_draw(tmp_path, monkeypatch):
+    gibbs = {"sampler": "single-site", "iterations": 60_000, "chains": 2}
+    config = Study.random(1).config("gibbs", gibbs=gibbs)
+    whole = genevalcli.run(config)
+
+    def limited(minutes):  # Each look at the clock takes a minute.
+        monkeypatch.setattr(sampling, "monotonic", count(0, 60).__next__)
+        limit = [f"gibbs.max_minutes={minutes}"]
+        return genevalcli.run(
+            config, output=tmp_path / "out", overrides=limit, threads=1, resume=True
+        )
+
+    with pytest.raises(InputError, match="ran out during the burn-in"):
+        limited(1.5)
+    short = limited(3.5)
+    assert 6000 < short.run["iterations"] < 60_000
+    assert "--resume" in short.run["warnings"][-1]
+    assert short.samples.chain.value_counts().nunique() == 1
+    assert limited(1000).samples.equals(whole.samples)
+
+
 @pytest.mark.parametrize(
     ("method", "prior", "message"),
-    [("gibbs", {"scale": 0, "df": 3}, "improper"), ("blup", {"scale": 1, "df": 3}, "only under")],
+    [
+        ("gibbs", {"scale": 0, "df": 3}, "improper"),
+        ("blup", {"scale": 1, "df": 3}, "only under"),
+        ("gibbs", {"scale": 1}, "a prior is one of"),
+        ("gibbs", {"scale": 1, "df": 3, "half_t": {}}, "a prior is one of"),
+        ("gibbs", {"half_t": {"scale": [1, 2]}}, "one number, or one for each of y1"),
+        ("gibbs", {"half_t": {"scale": [[1, 2], [2, 5]]}}, "no covariances"),
+        ("gibbs", "vague", "flat"),
+        ("reml", {"half_t": None}, "has no mode"),
+    ],
 )
 def test_priors_that_cannot_be_used_are_refused(method, prior, message):
     config = Study.random(1).config(method)
     config["model"]["residual"]["prior"] = prior
     with pytest.raises(InputError, match=message):
         genevalcli.run(config)
+
+
+@pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
+def test_a_flat_prior_is_refused_where_the_posterior_may_be_improper():
+    def run(pens, per_pen, traits="y", **more):
+        pen = np.arange(pens * per_pen) // per_pen
+        y = np.random.default_rng(1).normal(size=len(pen))
+        data = pd.DataFrame({"pen": pen, "barn": pen // 2, "y": y, "sick": 1 * (y > 0)})
+        model = {"traits": traits, "random": {"pen": {"prior": "flat"}}} | more
+        gibbs = {"iterations": 100, "sampler": "single-site"}
+        return genevalcli.run({"data": data, "model": model, "method": "gibbs", "gibbs": gibbs})
+
+    assert run(4, 5).run["priors"]["pen"]["distribution"] == "flat"
+    with pytest.raises(InputError, match="hold 2 contrasts on 'pen', and the flat priors need 3"):
+        run(3, 5)
+    with pytest.raises(InputError, match="hold 2 contrasts"):
+        run(4, 5, fixed="barn")
+    with pytest.raises(InputError, match="likelihood need not vanish"):
+        run(9, 5, [{"name": "sick", "type": "binary"}])

@@ -104,7 +104,7 @@ def test_gryphon_solutions_and_parameters(data):
 
 
 def test_gryphon_posterior(data):
-    config = gryphon(data, *GRYPHON["U2"][:3], method="gibbs", gibbs={"iterations": 65_000})
+    config = gryphon(data, *GRYPHON["U2"][:3], method="gibbs", gibbs={"target_ess": 2500})
     prior = {"prior": {"scale": 1, "df": 0.002}}
     config["model"] |= {"random": {"animal": ANIMAL["animal"] | prior}, "residual": prior}
     results = genevalcli.run(config)
@@ -113,6 +113,52 @@ def test_gryphon_posterior(data):
     assert_allclose(rows.estimate, [3.082, 2.946], atol=0.06)
     assert_allclose([*rows.lower, *rows.upper], [2.088, 2.184, 4.036, 3.681], atol=0.18)
     assert results.fixed_effects.estimate[2] == pytest.approx(2.208, abs=0.015)
+
+
+def test_phoenix_posterior(data):
+    prior = {"expanded": {"scale": 1, "df": 1000, "alpha_variance": 1}}
+    results = genevalcli.run(
+        {
+            "pedigree": data / "phoenix/pedigree.csv",
+            "data": data / "phoenix/records.csv",
+            "model": {
+                "traits": [{"name": "White", "type": "binary"}],
+                "random": {"animal": ANIMAL["animal"] | {"prior": prior}},
+            },
+            "method": "gibbs",
+        }
+    )
+    rows = results.genetic_parameters.set_index("parameter")
+    published = {
+        "heritability": [0.5219637, 0.3649965, 0.6742187],
+        "observed_heritability": [0.2987926, 0.2085816, 0.3903584],
+    }
+    for name, (median, *limits) in published.items():
+        # Both chains have Monte Carlo error, which is larger in the limits.
+        row = rows.loc[name]
+        assert row["median"] == pytest.approx(median, abs=5 * row.mcse)
+        assert_allclose([row.lower, row.upper], limits, atol=12 * row.mcse)
+
+
+def test_mastitis_with_herds_that_have_no_case_converges_by_default(data):
+    folder = data / "holstein_milk"
+    results = genevalcli.run(
+        {
+            "pedigree": folder / "mastitis_sire_pedigree.csv",
+            "data": folder / "mastitis.csv",
+            "model": {
+                "traits": [{"name": "mastitis", "type": "binary", "case": "Y"}],
+                "fixed": ["herd"],
+                "random": {"sire": {"relationship": "pedigree"}},
+            },
+            "method": "gibbs",
+        }
+    )
+    rows = results.genetic_parameters
+    assert results.converged and rows.ess.min() >= 1000 and rows.rhat.max() < 1.01
+    assert 0 < parameter(results, "heritability")[0] < 0.5
+    herds = results.fixed_effects.query("effect == 'herd'")
+    assert len(herds) == 41 and (herds.estimate.abs() < 2).all() and (herds.se < 1).all()
 
 
 @pytest.mark.parametrize(

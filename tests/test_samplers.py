@@ -4,53 +4,34 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from populations import pedigree_frame
+from quadrature import grid, log_inverse_gamma, means, sampler, textbook
 from scipy import stats
 from scipy.special import log_ndtr, logsumexp, ndtr
 
-import genevalcli
+from genevalcli import InputError
 
-# Table 13.1 of Sorensen and Gianola (2002), with records of our own.
-SIRE, DAM = np.array([-1, -1, 0, 0, 2, 0, 4]), np.array([-1, -1, -1, 1, 3, 3, 5])
-RECORDS = pd.DataFrame(
-    {"animal": ["a2", "a3", "a4", "a5"], "sex": [1, 2, 1, 2], "y": [4.5, 2.9, 3.9, 3.5]}
-)
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
 BINARY = {"name": "b", "type": "binary"}
 
 
-@pytest.fixture(params=["single-site", "blocked", "collapsed"])
-def sample(request):
-    """The quick tests ask for 2,000 draws. `make verify` runs them again with many more."""
-    return sampler(request.param, 2000)
-
-
-def sampler(name, draws):
-    def run(data, model, **more):
-        gibbs = {"sampler": name, "chains": 1, "thin": 1, "burn_in": 100, "iterations": draws + 100}
-        config = {"data": pd.DataFrame(data), "model": model, "method": "gibbs", "gibbs": gibbs}
-        return genevalcli.run(config | more)
-
-    run.error = 6 / np.sqrt(draws)  # allowed, in posterior SDs, where no error is reported
-    return run
-
-
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 
 
-def grid(*axes):
-    return np.meshgrid(*(np.linspace(*axis) for axis in axes), indexing="ij")
+SAMPLERS = ["single-site", "blocked", "collapsed"]
 
 
-def means(log_density, *values):
-    weights = np.exp(log_density - np.max(log_density))
-    return [np.average(one, weights=weights) for one in values]
-
-
-def log_inverse_gamma(variance, scale, df):
-    """On a grid of log variances."""
-    return -df / 2 * (np.log(variance) + scale / variance)
+@pytest.fixture(
+    params=[
+        *(pytest.param((name, 1200), id=name) for name in SAMPLERS),
+        *(
+            pytest.param((name, 20_000), id=f"long {name}", marks=pytest.mark.slow)
+            for name in SAMPLERS
+        ),
+    ]
+)
+def sample(request):
+    return sampler(*request.param)
 
 
 def assert_agrees(rows, expected):
@@ -62,12 +43,6 @@ def assert_agrees(rows, expected):
 
 def rows_of(results, name):
     return results.genetic_parameters.query("parameter == @name")
-
-
-def textbook(sample, settings, **more):
-    random = {"animal": {"relationship": "pedigree", **settings}}
-    model = {"traits": "y", "fixed": "sex", "random": random, "residual": settings}
-    return sample(RECORDS, model, pedigree=pedigree_frame(SIRE, DAM), **more)
 
 
 def test_the_textbook_variances(sample):
@@ -131,6 +106,7 @@ def test_a_binary_sire_model_under_the_default_prior(sample):
     variance = np.exp(variance)
     liability = mean[..., None] + np.sqrt(variance)[..., None] * NODES
     density = stats.t.logpdf(np.sqrt(variance), 4) + np.log(variance) / 2
+    density -= np.log1p(variance) / 2  # The mean is flat in units of the total SD.
     for count in cases:
         chances = count * log_ndtr(liability) + (8 - count) * log_ndtr(-liability)
         density += logsumexp(chances, axis=-1, b=WEIGHTS)
@@ -138,6 +114,19 @@ def test_a_binary_sire_model_under_the_default_prior(sample):
     results = sample(data, {"traits": [BINARY], "random": {"family": {}}})
     (ratio,) = means(density, variance / (1 + variance))
     assert_agrees(rows_of(results, "variance_ratio"), [ratio])
+
+
+def test_one_binary_record_each_does_not_drift():
+    """Unrelated animals say nothing of their variance, so the default prior must come back."""
+    herd, ids = np.arange(24) // 4, [f"a{one}" for one in range(24)]
+    data = {"b": 1 * (np.arange(24) % 4 <= herd % 3), "herd": herd, "animal": ids}
+    prior, sample = {"half_t": {"scale": 1}}, sampler("collapsed", 1500)
+    model = {"traits": [BINARY], "fixed": "herd", "random": {"animal": {}}}
+    results = sample(data, model)
+    deviations = stats.t.ppf(np.linspace(0.5, 1, 10_001)[1::2], 4)
+    assert_agrees(rows_of(results, "variance_ratio"), [np.mean(1 - 1 / (1 + deviations**2))])
+    with pytest.raises(InputError, match=r"flat priors on 6 fixed .* `df` well above 6"):
+        sample(data, model | {"random": {"animal": {"prior": prior}}})
 
 
 def test_a_gaussian_and_a_binary_trait_with_records_missing(sample):
@@ -224,7 +213,7 @@ def test_a_student_t_residual_discounts_an_outlier(sample):
     results = sample({"y": [-1, 0, 0.5, 1, 8]}, {"traits": "y", "residual": residual})
     mean = results.fixed_effects.iloc[0]
     assert_allclose([mean.estimate, mean.se], [0.34687, 0.56820], atol=0.57 * sample.error)
-    assert_allclose(results.downweighted_records.weight, [0.08108], rtol=sample.error)
+    assert_allclose(results.downweighted_records.record_weight, [0.08108], rtol=sample.error)
 
 
 @pytest.mark.parametrize("part", ["residual", "pen"])

@@ -146,7 +146,10 @@ def importance_sampled_mean(study, draws):
 
 def sampled_animal_matrix(study, iterations, **settings):
     config = with_animal(
-        study, "gibbs", {"gibbs": {"iterations": iterations, "chains": 2, "thin": 2}}, **settings
+        study,
+        "gibbs",
+        {"gibbs": {"sampler": "single-site", "iterations": iterations, "chains": 2, "thin": 2}},
+        **settings,
     )
     for part, matrix in (
         (config["model"]["random"]["pen"], study.truth[1]),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from genevalcli.compiled import Floats3
+from genevalcli.compiled import Floats2, Floats3
 from genevalcli.engines.gibbs.covariances import unpadded
 from genevalcli.engines.gibbs.locations import Factorised
 from genevalcli.engines.gibbs.sampler import Sampler
@@ -32,16 +32,16 @@ class Blocked(Sampler):
 
     def move_effects(self, settling: bool = False) -> None:
         if self.scheme.analysis:
-            self.draw_from(self.factorised(self.state.matrices))
+            self.draw_from(self.factorised(self.state.matrices, self.response))
         else:
             self._draw_iteratively()
         if not settling:
             self.run_kernel(sweeping=False)
 
-    def factorised(self, matrices: Floats3) -> Factorised:
+    def factorised(self, matrices: Floats3, response: Floats2) -> Factorised:
         system = System(self.model, self.scheme.design, unpadded(self.model, matrices))
         weights = self.state.weights if self.heavy_records else None
-        return Factorised.of(system, self._equations, self.response, weights)
+        return Factorised.of(system, self._equations, response, weights)
 
     def draw_from(self, factorised: Factorised) -> None:
         solution = factorised.solution(self.generator.standard_normal(len(factorised.half)))

@@ -15,6 +15,7 @@ from genevalcli.compiled import (
     inner,
     kernel,
 )
+from genevalcli.engines.gibbs.liability_scale import scale_weights
 from genevalcli.linalg.small import cholesky_in_place, forward_in_place, invert_into
 from genevalcli.model.form import Model
 
@@ -35,6 +36,8 @@ class Blocks(NamedTuple):
     spread: Floats3
     df: Floats
     count: Floats  # of levels or records
+    scale_weights: Floats3  # these two are by trait: see liability_scale.py
+    scale_powers: Floats
 
 
 def padded(arrays: list[np.ndarray], dimensions: int = 2, kind: type = np.float64) -> np.ndarray:
@@ -71,6 +74,7 @@ def plan_blocks(model: Model) -> Blocks:
         for block in (one.blocks() if one.prior else ())
     ]
     sizes, priors = model.sample_sizes, [one.prior_of(block) for _, one, block in found]
+    weights, powers = scale_weights(model)
     return Blocks(
         drawn=len(found),
         matrix=np.array([index for index, _, _ in found], np.int64),
@@ -81,6 +85,8 @@ def plan_blocks(model: Model) -> Blocks:
         spread=padded([prior.spread for prior in priors]),
         df=np.array([prior.df for prior in priors], float),
         count=np.array([sizes[index] for index, _, _ in found], float),
+        scale_weights=weights,
+        scale_powers=powers,
     )
 
 
@@ -150,9 +156,23 @@ def log_density(
     return total
 
 
+@inner
+def log_scale_factor(blocks: Blocks, matrices: Floats3) -> float:
+    """Of the prior of categorical traits' fixed effects, where that depends on the matrices."""
+    total, size = 0.0, matrices.shape[1]
+    for trait in range(len(blocks.scale_powers)):
+        variance = 0.0
+        for index in range(len(matrices)):
+            for at in range(size * size):
+                entry = matrices[index, at // size, at % size]
+                variance += blocks.scale_weights[trait, index, at] * entry
+        total -= blocks.scale_powers[trait] / 2 * np.log1p(variance)
+    return total
+
+
 @kernel
 def log_prior(blocks: Blocks, matrices: Floats3) -> float:
-    work, total = np.empty((2, *matrices.shape[1:])), 0.0
+    work, total = np.empty((2, *matrices.shape[1:])), log_scale_factor(blocks, matrices)
     for block in range(len(blocks.matrix)):
         matrix = matrices[blocks.matrix[block]]
         total += log_density(blocks, block, matrix, matrix, False, work)
@@ -172,7 +192,7 @@ def all_free(blocks: Blocks, block: int) -> bool:
 def _move_free_entries(
     blocks: Blocks,
     block: int,
-    matrix: Floats2,
+    matrices: Floats3,
     squares: Floats2,
     generator: np.random.Generator,
     work: Floats3,
@@ -180,7 +200,9 @@ def _move_free_entries(
     """Metropolis steps, an entry at a time."""
     size, members, prior = blocks.size[block], blocks.members[block], blocks.sums_of_squares[block]
     count = blocks.count[block] + (blocks.df[block] if prior[0, 0] > 0 else size)
+    matrix = matrices[blocks.matrix[block]]
     current = log_density(blocks, block, matrix, squares, True, work)
+    current += log_scale_factor(blocks, matrices)
     for _ in range(METROPOLIS_SWEEPS):
         for i in range(size):
             for j in range(i + 1):
@@ -193,10 +215,21 @@ def _move_free_entries(
                 before = matrix[a, b]
                 matrix[a, b] = matrix[b, a] = before + spread * (2 * generator.random() - 1)
                 proposed = log_density(blocks, block, matrix, squares, True, work)
+                proposed += log_scale_factor(blocks, matrices)
                 if np.log(generator.random()) < proposed - current:
                     current = proposed
                 else:
                     matrix[a, b] = matrix[b, a] = before
+
+
+@helper
+def _swap(matrix: Floats2, members: Longs, size: int, block: Floats2) -> None:
+    for i in range(size):
+        for j in range(size):
+            matrix[members[i], members[j]], block[i, j] = (
+                block[i, j],
+                matrix[members[i], members[j]],
+            )
 
 
 @inner
@@ -227,9 +260,11 @@ def draw_blocks(
                     for j in range(size):
                         scale[i, j] += weight * spread[i, column] * spread[j, column]
             _draw_inverse_wishart(scale, size, df + blocks.count[block], generator, drawn, work[0])
-            for i in range(size):
-                for j in range(size):
-                    matrix[members[i], members[j]] = drawn[i, j]
+            before = log_scale_factor(blocks, matrices)
+            _swap(matrix, members, size, drawn)
+            fall = before - log_scale_factor(blocks, matrices)
+            if fall > 0 and generator.standard_exponential() < fall:
+                _swap(matrix, members, size, drawn)
         # A mixture's weights hold the matrix back where the prior has more df than the levels.
         if not free or (mixture and df > blocks.count[block] / 4):
-            _move_free_entries(blocks, block, matrix, squares[index], generator, work)
+            _move_free_entries(blocks, block, matrices, squares[index], generator, work)

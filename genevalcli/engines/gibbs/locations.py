@@ -1,10 +1,10 @@
 """All the effects drawn at once, given the variances and the latent values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2
+from genevalcli.compiled import Floats, Floats2, Floats3
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
 
@@ -15,6 +15,8 @@ class Factorised:
 
     system: System
     equations: DirectEquations
+    response: Floats2
+    record_weights: Floats | None
     half: Floats  # L⁻¹ times the right side
     log_determinant: float  # of the equations in u, less that of the prior's precision
     squares: float  # y'Py
@@ -36,12 +38,28 @@ class Factorised:
         for index, term in system.random_terms():
             if groups := term.relationship.groups:
                 log_determinant -= 2 * groups * np.linalg.slogdet(system.loadings[index])[1]
-        weighed = system.weigh(response)
-        if record_weights is not None:
-            weighed *= record_weights[:, None]
+        weighed = _weigh(system, response, record_weights)
         half = equations.factor.forward(system.project(weighed))
         squares = float(np.vdot(response, weighed) - half @ half)
-        return cls(system, equations, half, log_determinant, squares)
+        return cls(system, equations, response, record_weights, half, log_determinant, squares)
+
+    def along(self, changes: Floats3) -> tuple[Floats2, Floats2, Floats]:
+        """For changes D to the response y: their halves, D'PD and D'Py."""
+        weighed = [_weigh(self.system, one, self.record_weights) for one in changes]
+        halves = np.array(
+            [self.equations.factor.forward(self.system.project(one)) for one in weighed]
+        )
+        flat = np.reshape(weighed, (len(changes), -1))
+        products = flat @ changes.reshape(flat.shape).T - halves @ halves.T
+        return halves, products, flat @ self.response.ravel() - halves @ self.half
+
+    def moved(
+        self, response: Floats2, amounts: Floats, along: tuple[Floats2, Floats2, Floats]
+    ) -> "Factorised":
+        """To a response that has gained these amounts of the changes."""
+        halves, products, slopes = along
+        squares = self.squares + amounts @ (2 * slopes + products @ amounts)
+        return replace(self, response=response, half=self.half + amounts @ halves, squares=squares)
 
     @property
     def log_likelihood(self) -> float:
@@ -51,3 +69,8 @@ class Factorised:
     def solution(self, normals: Floats | float = 0.0) -> Floats:
         """The mean of w or, with standard normals, a draw."""
         return self.equations.factor.backward(self.half + normals)
+
+
+def _weigh(system: System, by_record: Floats2, record_weights: Floats | None) -> Floats2:
+    weighed = system.weigh(by_record)
+    return weighed if record_weights is None else weighed * record_weights[:, None]

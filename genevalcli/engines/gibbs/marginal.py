@@ -34,6 +34,7 @@ class Probe:
     sites: Sites
     weighed_residuals: Floats2
     cavities: list[Cavity]
+    looseness: float  # how uncertain latent values are from their effects, in residual variances
 
 
 class Marginal:
@@ -96,10 +97,13 @@ class Marginal:
                 gradient[at] += np.sum(up - down) / (2 * NUDGE)
                 curvature[at] += records
                 at += 1
+        residuals = np.diagonal(values.matrices[len(model.random) :], axis1=1, axis2=2).max(axis=0)
+        ratios = [np.median(one.spread) ** 2 / residuals[one.latent.trait] for one in found]
         return Probe(
             point, total, total + values.log_prior, gradient,
             slopes @ information @ slopes.T + np.diag(curvature),
             solved.system.effects(solved.solution), sites, solved.weighed_residuals, found,
+            max(ratios, default=1.0) - 1,
         )  # fmt: skip
 
     def peak(self) -> Probe:

@@ -26,6 +26,7 @@ class Proposal:
     effects: Floats  # their mean near the centre
     stand_in: Model  # with made-up observations for the latent cells
     response_slopes: Floats3  # by record, trait and axis; empty without latent cells
+    looseness: float  # the most that `Probe.looseness` reaches about the centre
 
     def point(self, standard: Floats) -> Floats:
         return self.centre + self.axes @ (standard + self.skews * (np.hypot(standard, 3) - 3.16))
@@ -51,6 +52,7 @@ def fit_proposal(marginal: Marginal) -> Proposal:
     """Start from the average information, and correct it by the slopes at points around."""
     middle = marginal.peak()
     size, axes = len(middle.point), _inverse_root(middle.information)
+    looseness = middle.looseness
     for fit in range(1, MOST_FITS + 1):
         curvature, pull, skews = np.eye(size), axes.T @ middle.gradient, np.zeros(size)
         slopes = np.zeros((*middle.sites.response.shape, size * bool(marginal.latents)))
@@ -62,6 +64,7 @@ def fit_proposal(marginal: Marginal) -> Proposal:
                     curvature[axis] = (down.gradient - up.gradient) @ axes / (2 * reach)
                     bend = (up.gradient + down.gradient - 2 * middle.gradient) @ axes / reach**2
                     pull, skews[axis] = pull + bend / 2, bend[axis]
+                    looseness = max(looseness, up.looseness, down.looseness)
                     if marginal.latents:
                         change = _made_up(up, middle) - _made_up(down, middle)
                         slopes[:, :, axis] = change / (2 * reach)
@@ -80,7 +83,7 @@ def fit_proposal(marginal: Marginal) -> Proposal:
     skews = np.clip(skews * lengths**3, -MOST_SKEW, MOST_SKEW)
     return Proposal(
         middle.point + axes @ shift, axes, np.linalg.inv(axes), skews, middle.effects, stand_in,
-        slopes,
+        slopes, looseness,
     )  # fmt: skip
 
 

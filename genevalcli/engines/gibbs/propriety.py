@@ -1,8 +1,8 @@
-"""Flat priors, which are allowed only where the posterior is sure to be proper.
+"""Priors that would leave the posterior improper, which a chain need not show.
 
-The likelihood must fall fast enough as any set of the flat matrices grows. For k components in
-all, it does if those matrices reach more than 2k contrasts that the fixed effects leave free
-(Hobert and Casella 1996).
+Flat priors are allowed only where it is sure to be proper. The likelihood must fall fast enough as
+any set of the flat matrices grows. For k components in all, it does if those matrices reach more
+than 2k contrasts that the fixed effects leave free (Hobert and Casella 1996).
 """
 
 from dataclasses import replace
@@ -10,16 +10,54 @@ from dataclasses import replace
 import numpy as np
 
 from genevalcli.compiled import Floats2
+from genevalcli.engines.gibbs.liability_scale import (
+    flat_parameters,
+    scaling_terms,
+    standardised_traits,
+)
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.system import System
 from genevalcli.errors import SettingError, counted
-from genevalcli.model.form import Model
+from genevalcli.model.form import Categories, Model, RandomTerm
 
 REMEDY = "Remove the prior, or use `half_t`."
 
 
 def refuse_improper(model: Model) -> None:
+    _refuse_flat(model)
+    standardised = [one.trait for one in standardised_traits(model)]
+    for outcome in model.outcomes:
+        if isinstance(outcome, Categories) and outcome.trait not in standardised:
+            for term in scaling_terms(model, outcome).values():
+                _refuse_drifting(term, outcome, flat_parameters(model, outcome))
+
+
+def _refuse_drifting(term: RandomTerm, outcome: Categories, flat: int) -> None:
+    """As the term's SD grows, the posterior gains a power of it for each flat parameter.
+
+    It loses one for each of the prior's df, and for each level with records in several categories.
+    """
+    prior, rows = term.covariance.prior, outcome.codes >= 0
+    assert prior
+    levels = np.unique(
+        np.column_stack([slot[rows] for slot in term.slots]), axis=0, return_inverse=True
+    )[1]
+    mixed = len(np.unique(levels * outcome.count + outcome.codes[rows])) - levels.max() - 1
+    # Many records a level leave the fixed effects nothing to gain as the SD grows.
+    if mixed <= flat and len(levels) < 2 * (levels.max() + 1):
+        needed = flat - mixed + len(prior.spread) - 1
+        if prior.df <= needed:
+            raise SettingError(
+                ("model", "random", term.name, "prior"),
+                f"with about one categorical record a level, and flat priors on {flat} fixed "
+                "effects and thresholds, this prior leaves the posterior improper, and the chain "
+                "would drift to a heritability of 1. Remove it, since the default is safe, or "
+                f"give it a `df` well above {needed}.",
+            )
+
+
+def _refuse_flat(model: Model) -> None:
     sizes = {
         index: int(one.free.any(axis=0).sum())
         for index, one in enumerate(model.covariances)

@@ -12,29 +12,29 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from genevalcli.compiled import Flags, Floats, Floats2, Ints, kernel
+from genevalcli.compiled import Flags, Floats2
 from genevalcli.equations.draws import flow_down
 from genevalcli.model.form import Model, RandomTerm
+from genevalcli.model.pruning import informative_levels, pruned
 from genevalcli.model.relationship import RootedRelationship
 from genevalcli.model.weighting import root_of
 
 
 class Reduction:
     def __init__(self, model: Model, pruning: bool, blocking: bool) -> None:
-        self.full, self._kept = model, {}
-        random, equations = list(model.random), [np.ones(model.starts[len(model.fixed)], bool)]
-        for index, term in enumerate(model.random):
-            kept = np.ones(term.levels, bool)
-            if pruning and _has_parents(term):
-                kept = self._kept[index] = _informative(term)
-                random[index] = _pruned(term, kept)
-                if blocking:
-                    random[index] = _blocked(model, random[index])
-            equations.append(np.repeat(kept, term.width))
-        base, own = model.group_base, np.concatenate(equations)
-        if base:
-            base = replace(base, null=base.null[own], measure=base.measure[:, own])
-        self.model = replace(model, random=random, group_base=None if blocking else base)
+        self.full = self.model = model
+        self._kept: dict[int, Flags] = {}  # by term whose levels are not the full model's
+        if not pruning:
+            return
+        kept = informative_levels(model)
+        self.model = pruned(model, kept)
+        random = list(self.model.random)
+        for index, (term, own) in enumerate(zip(model.random, kept, strict=True)):
+            if blocking and _has_parents(term):
+                random[index] = _blocked(model, random[index])
+            if random[index] is not term:
+                self._kept[index] = own
+        self.model = replace(self.model, random=random)
 
     def restored(
         self, effects: Floats2, matrices: np.ndarray, dfs: Floats2, generator: np.random.Generator
@@ -68,41 +68,10 @@ def _has_parents(term: RandomTerm) -> bool:
     return rooted and root_of(term).nnz > term.levels
 
 
-def _informative(term: RandomTerm) -> Flags:
-    root, kept = root_of(term), np.arange(term.levels) < term.relationship.groups
-    for slot in term.slots:
-        kept[slot] = True
-    _mark_ancestors(root.indptr.astype(np.int32), root.indices.astype(np.int32), kept)
-    return kept
-
-
-@kernel
-def _mark_ancestors(starts: Ints, columns: Ints, kept: Flags) -> None:
-    first = len(kept) - (len(starts) - 1)
-    for row in range(len(starts) - 2, -1, -1):
-        for at in range(starts[row], starts[row + 1] if kept[first + row] else 0):
-            kept[columns[at]] = True
-
-
-def _with_root(term: RandomTerm, root: sp.csr_array, variances: Floats) -> RandomTerm:
-    relationship = RootedRelationship(root, np.nan, variances)
-    relationship.groups = term.relationship.groups
-    relationship.from_groups = partial(_from_groups, root)
-    return replace(term, levels=len(variances), relationship=relationship)
-
-
 def _from_groups(root: sp.csr_array, values: Floats2) -> Floats2:
     expected = np.pad(values, ((0, root.shape[0]), (0, 0)))
     flow_down(root, expected)
     return expected
-
-
-def _pruned(term: RandomTerm, kept: Flags) -> RandomTerm:
-    root = root_of(term)[kept[term.relationship.groups :]][:, kept]
-    root.sum_duplicates()
-    place = (np.cumsum(kept) - 1).astype(np.uint32)
-    term = _with_root(term, root, term.relationship.variances[kept])
-    return replace(term, slots=[place[slot] for slot in term.slots])
 
 
 def _blocked(model: Model, term: RandomTerm) -> RandomTerm:
@@ -135,5 +104,9 @@ def _blocked(model: Model, term: RandomTerm) -> RandomTerm:
                 if one.slot == slot
             ]
             slots.append(following.indices[entries].astype(np.uint32))
-    term = _with_root(term, root + root @ following, term.relationship.variances)
-    return replace(term, slots=slots, columns=columns)
+    root = root + root @ following
+    relationship = RootedRelationship(
+        root, term.relationship.log_determinant, term.relationship.variances
+    )
+    relationship.groups, relationship.from_groups = groups, partial(_from_groups, root)
+    return replace(term, slots=slots, columns=columns, relationship=relationship)

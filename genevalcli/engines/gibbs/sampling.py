@@ -1,11 +1,11 @@
 """Run several chains side by side until they are long enough, and pool them."""
 
 import threading
-import time
 from collections import deque
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
+from time import monotonic
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def gibbs(
     model: Model, options: GibbsOptions, monitor: Monitor, checkpoints: Checkpoints = NO_CHECKPOINTS
 ) -> Fit:
     """Under MPI each rank runs some of the chains, and the first judges them all."""
-    deadline, ranks = time.monotonic() + 60 * (options.max_minutes or np.inf), launched_ranks.get()
+    deadline, ranks = monotonic() + 60 * (options.max_minutes or np.inf), launched_ranks.get()
     choice = choose_sampler(model, options)
     chosen = ranks.broadcast(choice.sampler)
     if chosen != choice.sampler:  # This rank has another amount of memory.
@@ -123,7 +123,7 @@ def _advance(
     waiting, stop = deque(chain for chain in chains if not chain.finished), threading.Event()
 
     def work() -> None:
-        while not stop.is_set() and time.monotonic() < deadline:
+        while not stop.is_set() and monotonic() < deadline:
             chain = None
             with suppress(IndexError):
                 chain = waiting.popleft()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from genevalcli.engines.gibbs.coordinates import Coordinates
 from genevalcli.engines.gibbs.covariances import Blocks, plan_blocks
 from genevalcli.engines.gibbs.latents import Latent, latent_traits
@@ -43,10 +45,12 @@ class Scheme:
         """`analysis` is the whole model's, if its equations are to be factorised."""
         if sampler != "collapsed":
             check_identified(model)
+        blocks = plan_blocks(model)  # The priors are those of the model as it was given.
         restated = model if analysis else in_spectral_form(model)
         reduction = Reduction(restated, sampler != "collapsed", sampler == "single-site")
         model = reduction.model
-        design, blocks, latents = Design(model), plan_blocks(model), latent_traits(model)
+        blocks = blocks._replace(count=np.array(model.sample_sizes, float)[blocks.matrix])
+        design, latents = Design(model), latent_traits(model)
         coordinates, proposal = Coordinates(model, blocks, latents), None
         if analysis and sampler == "blocked":
             analysis = analyse_equations(with_unequal_weights(model), design)

@@ -9,7 +9,7 @@ much freer where the records say little of each level. The regression proposes, 
 import numpy as np
 
 from genevalcli.compiled import Floats2, Floats3, Indices, helper, inner
-from genevalcli.engines.gibbs.covariances import Blocks, all_free, log_density
+from genevalcli.engines.gibbs.covariances import Blocks, all_free, log_density, log_scale_factor
 from genevalcli.engines.gibbs.plan import State, Visits
 from genevalcli.linalg.small import backward_in_place, cholesky_in_place, forward_in_place
 
@@ -66,7 +66,7 @@ def interweave(
     records, equations = visits.record[start:stop], visits.entry_equation[start:stop]
     values = visits.values[shift + start * width :]
 
-    left, sides, changes, proposed = work[2], work[3], work[3], work[4]
+    left, sides, changes, before = work[2], work[3], work[3], work[4]
     for i in range(count):
         own, component = regressors[i], members[first + i]
         for record in range(len(own)):
@@ -96,17 +96,20 @@ def interweave(
     for i in range(width):
         changes[0, i] = 0.0
         for j in range(width):
-            proposed[i, j] = matrix[i, j]
+            before[i, j] = matrix[i, j]
     for i in range(count):
         changes[0, members[first + i]] = sides[1, i]
-    _mix_rows(proposed, width, row, changes)
-    odds = log_density(blocks, block, proposed, proposed, False, work)
+    odds = power * np.log(abs(1 + changes[0, row])) - log_scale_factor(blocks, state.matrices)
     odds -= log_density(blocks, block, matrix, matrix, False, work)
+    _mix_rows(matrix, width, row, changes)
+    odds += log_density(blocks, block, matrix, matrix, False, work)
     # Where the records cannot tell the components apart, the odds are NaN.
-    if not np.log(generator.random()) < odds + power * np.log(abs(1 + changes[0, row])):
+    if not np.log(generator.random()) < odds + log_scale_factor(blocks, state.matrices):
+        for i in range(width):
+            for j in range(width):
+                matrix[i, j] = before[i, j]
         return
 
-    _mix_rows(matrix, width, row, changes)
     _mix_rows(state.squares[index], width, row, changes)
     for i in range(count):
         change = changes[0, members[first + i]]
