@@ -166,9 +166,9 @@ def reml_cost(model: Model, analysis: Analysis, rounds: float, restricted: bool 
 
 def draws_pay(model: Model, analysis: Analysis) -> bool:
     """Whether ten sets of simulated records cost less than the inversions that they save."""
-    return (
-        2.5 * _information_seconds(Sizes.of(model), analysis) < analysis.copies * analysis.seconds
-    )
+    size = Sizes.of(model)
+    inversion = 2 * analysis.copies * analysis.seconds + _assembly_seconds(size, analysis)
+    return 3.5 * _information_seconds(size, analysis) < inversion
 
 
 def results_cost(model: Model) -> Cost:
@@ -199,7 +199,7 @@ def _assembly_seconds(size: Sizes, analysis: Analysis) -> float:
 def _information_seconds(size: Sizes, analysis: Analysis) -> float:
     """One solve, and the average information from it."""
     entries = 3e-9 * size.records * size.columns + 2.5e-10 * analysis.copies * analysis.stored
-    return (size.parameters + 4) * entries
+    return (size.parameters + 4) * entries + 8e-8 * size.equations
 
 
 def product_seconds(size: Sizes) -> float:

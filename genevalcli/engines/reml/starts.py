@@ -15,8 +15,9 @@ from genevalcli.equations.draws import Simulator
 from genevalcli.model.form import Model
 
 MOST_RATIOS = 10
-FIRST_STRIDE = 0.3
-# Past this log of the ratio of variances a boundary is near, which Newton's steps handle.
+# These three are in the log of the ratio of variances.
+FIRST_STRIDE, LONGEST_STRIDE = 0.3, 2.0
+# Past this a boundary is near, which Newton's steps handle.
 FURTHEST_RATIO = 6.0
 
 
@@ -33,54 +34,62 @@ def along_ratio(
 ) -> Iterator[tuple[Point, Floats2]]:
     """Each point in turn, from the latest evaluated, and the trail of those before it.
 
-    With the scale at its best, -2 l is so smooth in the log of the ratio that the polynomial
-    through six or seven values has the same minimum. A row of the trail holds the log of the
-    ratio, that -2 l, and the log of the best residual variance.
+    With the scale at its best, -2 l is so smooth in the random effect's share of the two SDs that
+    the polynomial through six to nine values has the same minimum. A row of the trail holds that
+    share, that -2 l, and the log of the best sum of the variances.
     """
     freedom = likelihood.observations - likelihood.restricted * likelihood.model.rank
     while True:
         yield point, trail
         ratio, scale = np.log(point.theta[0] / point.theta[1]), np.log(point.quadratic / freedom)
+        share = _share(ratio)
         deviance = -2 * point.log_likelihood - point.quadratic + freedom * scale
-        trail = np.vstack([trail, [ratio, deviance, scale + np.log(point.theta[1])]])
-        offsets, deviances, scales = (trail - [ratio, deviance, 0]).T
+        trail = np.vstack([trail, [share, deviance, scale + np.log(point.theta.sum())]])
+        offsets, deviances, scales = (trail - [share, deviance, 0]).T
         if len(trail) == MOST_RATIOS or not np.isfinite(trail).all():
             return
         curve = _through(offsets, deviances)
-        if len(trail) < 3:
-            # The average information stands in for the curvature that two values cannot give.
-            (genetic, both), (_, residual) = likelihood.information(point)[0] * np.outer(
-                point.theta, point.theta
+        if len(trail) == 1:
+            step = _share(ratio - FIRST_STRIDE) - share
+        else:
+            if len(trail) == 2:  # Two values cannot give the curvature.
+                slope = share * (1 - share) / 2
+                curve += _curvature(likelihood, point) / slope**2 * Polynomial.fromroots(offsets)
+            step = _lowest(
+                curve, *(_share(ratio + way * LONGEST_STRIDE) - share for way in (-1, 1))
             )
-            curvature = genetic - (genetic + both) ** 2 / (genetic + 2 * both + residual)
-            curve += curvature * Polynomial.fromroots(offsets)
-        step = _lowest(curve) if len(trail) > 1 else -FIRST_STRIDE
+        ratio = 2 * np.log((share + step) / (1 - share - step))
         gain = -curve(step) + freedom * scale**2 / 2
-        repeated = np.abs(offsets - step).min() < 1e-8
-        if (
-            (len(trail) > 3 and gain < tolerance / 4)
-            or repeated
-            or abs(ratio + step) > FURTHEST_RATIO
-        ):
+        repeated = np.abs(offsets - step).min() < 1e-9
+        if (len(trail) > 3 and gain < tolerance / 4) or repeated or abs(ratio) > FURTHEST_RATIO:
             return
-        variance = np.exp(np.clip(_through(offsets, scales)(step), scales[-1] - 2, scales[-1] + 2))
-        theta = variance * np.array([np.exp(ratio + step), 1])
+        total = np.exp(np.clip(_through(offsets, scales)(step), scales[-1] - 2, scales[-1] + 2))
+        theta = total / (1 + np.exp([-ratio, ratio]))
         if not likelihood.parameters.feasible(theta):
             return
         point = likelihood.evaluate(theta)
+
+
+def _share(ratio: float) -> float:
+    return float(1 / (1 + np.exp(-ratio / 2)))
+
+
+def _curvature(likelihood: Likelihood, point: Point) -> float:
+    """The average information on the log of the ratio, with the scale free."""
+    by_logs = likelihood.information(point)[0] * np.outer(point.theta, point.theta)
+    return float(by_logs[0, 0] - by_logs[0].sum() ** 2 / by_logs.sum())
 
 
 def _through(places: Floats, values: Floats) -> Polynomial:
     return Polynomial(np.linalg.solve(np.vander(places, increasing=True), values))
 
 
-def _lowest(curve: Polynomial) -> float:
-    """The nearest minimum downhill from 0, and at most 1 away."""
+def _lowest(curve: Polynomial, low: float, high: float) -> float:
+    """The nearest minimum downhill from 0, within bounds."""
     slope = curve.deriv()
-    downhill = -1.0 if slope(0) > 0 else 1.0
-    roots = slope.roots()
-    ahead = downhill * roots.real[roots.imag == 0]
-    return downhill * float(ahead[ahead >= 0].min(initial=1.0))
+    bound, roots = low if slope(0) > 0 else high, slope.roots()
+    ahead = roots.real[roots.imag == 0] / bound
+    return bound * float(ahead[ahead >= 0].min(initial=1.0))
 
 
 class Expectations:
