@@ -126,6 +126,7 @@ def test_phoenix_posterior(data):
                 "random": {"animal": ANIMAL["animal"] | {"prior": prior}},
             },
             "method": "gibbs",
+            "gibbs": {"target_ess": 600, "chains": 2},
         }
     )
     rows = results.genetic_parameters.set_index("parameter")
