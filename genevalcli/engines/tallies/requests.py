@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats3, Longs
-from genevalcli.engines.tallies.totals import BINS
+from genevalcli.engines.tallies.totals import BINS, Histograms
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class AnimalRequests:
 
     levels: Longs
     interval: float | None
+    units: Floats  # by output: about a genetic SD, beyond which the histograms' bins widen
     above: Floats | None  # by output, NaN where there is none
     top_share: float | None
     rivals: list[Longs]  # the sets of animals that are ranked against each other
@@ -25,7 +26,9 @@ class AnimalRequests:
         """From draws by draw, level and output."""
         values, measured = by_level[:, self.levels], {}
         if self.interval:
-            measured["histograms of animals"] = values.reshape(len(values), -1)
+            measured["histograms of animals"] = np.arcsinh(values / self.units).reshape(
+                len(values), -1
+            )
         if self.above is not None:
             measured["above"] = 1.0 * (values > self.above)
         if self.top_share:
@@ -39,6 +42,12 @@ class AnimalRequests:
             moments[:, 1] = np.maximum(moments[:, 1] - moments[:, 0] ** 2, 0)
             measured["series by year"] = moments
         return measured
+
+    def quantiles(self, histograms: Histograms) -> Floats3:
+        """The interval's lower end, the median and its upper end, by animal and output."""
+        tail = (1 - (self.interval or 0)) / 2
+        found = histograms.quantiles([tail, 0.5, 1 - tail])
+        return np.sinh(found).reshape(3, len(self.levels), -1) * self.units
 
 
 def _in_top(values: Floats3, places: float) -> Floats3:

@@ -43,9 +43,7 @@ class Tally:
         if self._requests.checked_classes:
             found["variances of checks"] = totals["checks"].variance
         if (animals := self._requests.animals) and animals.interval:
-            shares = [(1 - animals.interval) / 2, 0.5, (1 + animals.interval) / 2]
-            quantiles = totals["histograms of animals"].quantiles(shares)
-            found["quantiles"] = quantiles.reshape(3, len(animals.levels), -1)
+            found["quantiles"] = animals.quantiles(totals["histograms of animals"])
         if self._requests.deviance:
             means = {name: totals[name].mean for name in PARAMETERS}
             means["dfs"] = np.where(means["dfs"] > 0, means["dfs"], np.inf)

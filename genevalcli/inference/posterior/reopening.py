@@ -1,0 +1,70 @@
+"""Scores for a run that did not ask for them, from its draws and the files that it read."""
+
+import json
+import logging
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from genevalcli.config.schema import Config
+from genevalcli.engines.fit import Variances
+from genevalcli.errors import InputError
+from genevalcli.inference.posterior.scores import model_scores
+from genevalcli.inference.posterior.stored import StoredRun
+from genevalcli.model.building import Description, build_model
+from genevalcli.model.form import Model
+from genevalcli.model.records import read_records
+from genevalcli.version import VERSION
+
+log = logging.getLogger(__name__)
+
+
+def scores_of(run: StoredRun) -> tuple[dict[str, Any], pa.Table | None]:
+    if scores := run.record["posterior"].get("scores"):
+        return scores, None if "integrated" in scores else run.table("record_scores")
+    log.info("Scoring %s. With `gibbs.scores: true` the run would do this once.", run.folder)
+    try:
+        config, model, description = _rebuilt(run)
+        variances = _draws(run, model, description)
+    except InputError as error:
+        raise InputError(
+            f"{run.folder} holds no scores, and they cannot be worked out now: "
+            f"{str(error).rstrip('.')}. Run it again with `gibbs: {{scores: true}}`."
+        ) from None
+    return model_scores(config, model, description, variances)
+
+
+def _rebuilt(run: StoredRun) -> tuple[Config, Model, Description]:
+    if run.record["versions"]["geneval"] != VERSION:
+        raise InputError("it comes from another version of geneval")
+    if '"file": "(DataFrame)"' in json.dumps(run.record["config"]):
+        raise InputError("it read a DataFrame")
+    config, faults = Config.model_validate(run.record["config"]), []
+    # The results may have been moved together with the inputs.
+    homes = [Path(run.record["posterior"]["config_folder"]), *run.folder.resolve().parents[:2]]
+    for home in dict.fromkeys(homes):
+        try:
+            model, description = build_model(config, read_records(config, home), home)
+            if sorted(description.checksums.values()) != sorted(
+                one.removeprefix("sha256:") for one in run.record["checksums"].values()
+            ):
+                faults.insert(0, InputError("its input files have changed"))
+                continue
+            return config, model, description
+        except InputError as error:
+            faults.append(error)
+    raise faults[0]
+
+
+def _draws(run: StoredRun, model: Model, description: Description) -> Variances:
+    draws, traits, thresholds = list(map(run.matrices, model.covariances)), description.traits, {}
+    for trait, categories in description.records.traits.categories.items():
+        own = [np.zeros(draws[0].shape[:2])] + [
+            run.draws_of("threshold", f"{low}|{high}", traits[trait], traits[trait])
+            for low, high in pairwise(categories[1:])
+        ]
+        thresholds[trait] = np.stack(own, axis=-1)
+    return Variances([one.start for one in model.covariances], draws=draws, thresholds=thresholds)
