@@ -42,7 +42,7 @@ def _rebuilt(run: StoredRun) -> tuple[Config, Model, Description]:
         raise InputError("it comes from another version of geneval")
     if '"file": "(DataFrame)"' in json.dumps(run.record["config"]):
         raise InputError("it read a DataFrame")
-    config, faults = Config.model_validate(run.record["config"]), []
+    config, faults = Config.model_validate(run.record["config"]), list[InputError]()
     # The results may have been moved together with the inputs.
     homes = [Path(run.record["posterior"]["config_folder"]), *run.folder.resolve().parents[:2]]
     for home in dict.fromkeys(homes):
