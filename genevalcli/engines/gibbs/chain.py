@@ -9,7 +9,8 @@ from genevalcli.engines.gibbs.blocked import Blocked
 from genevalcli.engines.gibbs.collapsed import Collapsed
 from genevalcli.engines.gibbs.sampler import Parameters, SingleSite
 from genevalcli.engines.gibbs.scheme import SamplerName, Scheme
-from genevalcli.engines.gibbs.tallies import Moments, Tally
+from genevalcli.engines.tallies.tally import Tally
+from genevalcli.engines.tallies.totals import Totals, restored_totals, saved_totals
 
 SAMPLERS = {"single-site": SingleSite, "blocked": Blocked, "collapsed": Collapsed}
 
@@ -27,7 +28,7 @@ class Kept:
     """Since the burn-in."""
 
     batches: list[Parameters] = field(default_factory=list)
-    moments: dict[str, Moments] = field(default_factory=dict)
+    moments: Totals = field(default_factory=dict)
     count: int = 0
 
     def parameters(self) -> Parameters:
@@ -80,8 +81,7 @@ class Chain:
             effects = self._scheme.reduction.restored(
                 draws.effects, own["matrices"], own["dfs"], self._generator
             )
-            for name, values in self._tally.measure(replace(draws, effects=effects)).items():
-                kept.moments[name] = Moments.of(values) + kept.moments.get(name)
+            self._tally.add(kept.moments, replace(draws, effects=effects), count, self._generator)
             kept.batches.append(parameters)
             kept.count += count
             self.iterations += count * thin
@@ -95,8 +95,7 @@ class Chain:
         bits, kept = self._generator.bit_generator.state, self.kept
         state = {name: array.copy() for name, array in self._sampler.arrays().items()}
         state |= {f"draws/{name}": one for name, one in kept.parameters().items()}
-        for name, one in kept.moments.items():
-            state |= {f"{part}/{name}": value for part, value in vars(one).items()}
+        state |= saved_totals(kept.moments)
         counts = [self.iterations, kept.count, self.stretch.burn_in, self.stretch.draws]
         return state | {
             "counts": np.array(counts),
@@ -116,8 +115,4 @@ class Chain:
         self._generator.bit_generator.state = bits
         for name, array in self._sampler.arrays().items():
             array[:] = saved[name]
-        moments = {
-            name: Moments(int(saved[f"count/{name}"]), mean, saved[f"squares/{name}"])
-            for name, mean in under("mean/").items()
-        }
-        self.kept = Kept([under("draws/")] if count else [], moments, count)
+        self.kept = Kept([under("draws/")] if count else [], restored_totals(saved), count)

@@ -10,6 +10,7 @@ from genevalcli.engines.gibbs.chain import Stretch
 from genevalcli.engines.gibbs.propriety import refuse_improper
 from genevalcli.engines.gibbs.scheme import SamplerName
 from genevalcli.engines.gibbs_costs import Pace, chains_cost, pace_of
+from genevalcli.engines.tallies.requests import NO_REQUESTS, Requests
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.errors import InputError
@@ -38,6 +39,7 @@ class GibbsOptions:
     seed: int
     target_ess: int
     max_minutes: float | None
+    requests: Requests = NO_REQUESTS
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ def _effective(choice: Choice, options: GibbsOptions) -> float:
 
 
 def _choice(model: Model, options: GibbsOptions, sampler: SamplerName, pace: Pace) -> Choice:
+    pace = replace(pace, chain_memory=pace.chain_memory + options.requests.chain_memory)
     if options.set_length:
         burn_in, thin, draws = options.set_length
         likely = draws

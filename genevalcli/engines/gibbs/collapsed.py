@@ -20,6 +20,7 @@ from genevalcli.engines.gibbs.records import RecordLikelihood
 from genevalcli.engines.gibbs.sampler import Draws, Parameters, stacked
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.gibbs.targets import Integrated, Visit, Whitened
+from genevalcli.engines.tallies.requests import aside
 from genevalcli.equations.direct import DirectEquations
 
 MOVES_PER_ROUND = 4
@@ -91,9 +92,12 @@ class Collapsed(Blocked):
             factorised = factorised or self.factorised(self.state.matrices, self.response)
             self.draw_from(factorised)
 
-            effects.append(self.state.effects.copy())
-            with_effects.append(self.parameters())
-            weights += [self.state.weights.copy()] * self.heavy_records
+            drawn = [self.state.effects.copy()]
+            if self.scheme.every_draw and thin < moves:
+                drawn += factorised.draws(aside(self.generator), (moves - 1) // thin)
+            effects += drawn
+            with_effects += [self.parameters()] * len(drawn)
+            weights += [self.state.weights.copy()] * self.heavy_records * len(drawn)
             if not self._tuning:
                 conditionals.append(self._conditional(factorised))
             if not self._fits or self._rounds[0] % ROUNDS_PER_INVERSION == 0:

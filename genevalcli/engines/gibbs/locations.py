@@ -70,6 +70,11 @@ class Factorised:
         """The mean of w or, with standard normals, a draw."""
         return self.equations.factor.backward(self.half + normals)
 
+    def draws(self, generator: np.random.Generator, count: int) -> list[Floats]:
+        """Of the effects u."""
+        normals = generator.standard_normal((count, len(self.half)))
+        return [self.system.effects(self.solution(one)) for one in normals]
+
 
 def _weigh(system: System, by_record: Floats2, record_weights: Floats | None) -> Floats2:
     weighed = system.weigh(by_record)

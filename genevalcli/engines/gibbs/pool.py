@@ -13,7 +13,7 @@ from genevalcli.engines.gibbs.chain import Kept, Stretch
 from genevalcli.engines.gibbs.covariances import unpadded
 from genevalcli.engines.gibbs.diagnostics import mixing
 from genevalcli.engines.gibbs.latents import by_categorical_trait
-from genevalcli.engines.gibbs.tallies import Moments
+from genevalcli.engines.tallies.totals import Totals
 from genevalcli.model.form import Model
 
 TARGET_RHAT = 1.01
@@ -73,7 +73,7 @@ class Pool:
             f"{np.nanmax(self.rhat, initial=1):.3f}"
         )
 
-    def moments(self) -> dict[str, Moments]:
+    def moments(self) -> Totals:
         names = self.kept[0].moments
         return {name: reduce(add, (one.moments[name] for one in self.kept)) for name in names}
 

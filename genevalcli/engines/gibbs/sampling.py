@@ -17,8 +17,8 @@ from genevalcli.engines.gibbs.choice import LONGEST_CHAIN, Choice, GibbsOptions,
 from genevalcli.engines.gibbs.diagnostics import statistics
 from genevalcli.engines.gibbs.pool import Monitor, Pool
 from genevalcli.engines.gibbs.scheme import Scheme
-from genevalcli.engines.gibbs.tallies import Tally
 from genevalcli.engines.gibbs_costs import rounds_per_step
+from genevalcli.engines.tallies.tally import Tally
 from genevalcli.errors import InputError
 from genevalcli.machine import granted_threads
 from genevalcli.model.form import Model
@@ -44,7 +44,8 @@ def gibbs(
         choice = choose_sampler(model, replace(options, sampler=chosen))
     require_fit(choice.forecast)
     scheme = Scheme.of(model, choice.sampler, choice.pace.analysis)
-    tally = Tally(scheme.reduction.full)
+    scheme = replace(scheme, every_draw=bool(options.requests))
+    tally = Tally(scheme.reduction.full, options.requests)
     seeds = np.random.SeedSequence(options.seed).spawn(options.chains)[ranks.rank :: ranks.size]
     chains = [Chain(scheme, choice.sampler, tally, seed, checkpoints) for seed in seeds]
 
@@ -96,6 +97,7 @@ def _fit(pool: Pool, tally: Tally, choice: Choice, options: GibbsOptions, cut_sh
         warnings=warnings,
         record_weights=tally.record_weights(moments),
         chances=tally.chances(moments),
+        tallied=tally.answers(moments),
     )
 
 

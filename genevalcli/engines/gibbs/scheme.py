@@ -35,6 +35,7 @@ class Scheme:
     analysis: Analysis | None  # if the equations are factorised
     coordinates: Coordinates
     proposal: Proposal | None  # for the collapsed sampler
+    every_draw: bool = False  # whether each kept draw needs a draw of the effects
 
     @property
     def model(self) -> Model:
