@@ -304,10 +304,12 @@ def test_student_t_modes_match_dense_reweighting(traits, solver):
 
 def test_student_t_with_many_degrees_of_freedom_is_blup():
     case = Scored("gaussian", "gaussian")
-    config = case.config()
+    config = case.config(inference={"tests": True})
+    normal = genevalcli.run(config)
     for settings in (config["model"]["random"]["animal"], config["model"]["residual"]):
         settings |= {"distribution": "student-t", "df": 1e8}
-    heavy, normal = genevalcli.run(config), genevalcli.run(case.config())
+    heavy = genevalcli.run(config)
+    assert_allclose(heavy.fixed_tests.f, normal.fixed_tests.f, rtol=1e-6)
     for kind in ("ebv", "rel"):
         assert_allclose(case.columns(heavy, kind), case.columns(normal, kind), atol=1e-6)
 

@@ -23,6 +23,7 @@ from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import require_memory
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
+from genevalcli.model.weighting import with_unequal_weights
 from genevalcli.results.parameters import Definitions
 
 
@@ -96,7 +97,7 @@ class Inference:
         return Likelihood(self._model, design, self._analysis(design))
 
     def _analysis(self, design: Design) -> Analysis:
-        analysis = analyse_equations(self._model, design)
+        analysis = analyse_equations(with_unequal_weights(self._model), design)
         needed = reml_cost(self._model, analysis, rounds=1).memory
         require_memory(needed, "Factorising these equations", "Remove `inference`.")
         return analysis
