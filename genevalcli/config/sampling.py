@@ -27,7 +27,7 @@ class PosteriorRequests(Section):
     score_draws: Annotated[int, Field(ge=50)] = 200
 
 
-class GibbsSettings(Section):
+class GibbsSettings(PosteriorRequests):
     sampler: Annotated[Literal["auto", "single-site", "blocked", "collapsed"], AnyCase] = "auto"
     iterations: Count | None = None
     burn_in: Annotated[int, Field(ge=0)] | None = None
