@@ -27,6 +27,7 @@ from genevalcli.engines.modes.fitting import Curvature, posterior_mode
 from genevalcli.engines.modes.laplace import laplace
 from genevalcli.engines.reml.fitting import Optimum, RemlOptions, reml
 from genevalcli.errors import ConvergenceWarning, InputError, counted
+from genevalcli.inference.posterior.answers import Posterior, posterior_table_names
 from genevalcli.inference.requests import Inference
 from genevalcli.io.checkpoint import CheckpointFile
 from genevalcli.io.folder import claimed
@@ -69,11 +70,16 @@ class Prepared:
     description: Description
     definitions: Definitions
     inference: Inference
+    posterior: Posterior
     start: Path | None  # the earlier results that the iterative solver starts from
 
     @property
     def inputs(self) -> list[str]:
         return list(self.description.checksums)
+
+    @property
+    def sampling(self) -> GibbsOptions:
+        return replace(engine_options(self.config)[2], requests=self.posterior.requests)
 
 
 def run(
@@ -108,8 +114,8 @@ def run(
             held.enter_context(file.in_use(resume))
         ranks = launched_ranks.get()
         if ranks.waiting and loaded.config.method == "gibbs":
-            sampling = engine_options(loaded.config)[2]
-            job = partial(_sample_beside, prepared.model, sampling, folder, _identity(prepared))
+            shared = prepared.model, prepared.sampling, folder, _identity(prepared)
+            job = partial(_sample_beside, *shared)
             ranks.assign(job, lambda _: resume)
         fit, tables, record = _evaluate(prepared, checkpoints, clock)
         peaks = peaks_of_other_ranks()
@@ -149,8 +155,9 @@ def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepar
         model, description = build_model(config, records, loaded.folder)
         definitions = Definitions(model, description, config.inference.functions)
         inference = Inference(config, model, description)
+        posterior = Posterior(config, model, description, loaded.folder)
     start = loaded.folder / Path(config.blup.start).expanduser() if config.blup.start else None
-    prepared = Prepared(config, model, description, definitions, inference, start)
+    prepared = Prepared(config, model, description, definitions, inference, posterior, start)
     if folder:
         check_folder(folder, _table_names(config), prepared.inputs)
     forget_what_was_modelled(config, records, model)
@@ -168,12 +175,13 @@ def _evaluate(
     with clock.stage("results"):
         further = prepared.inference.run(definitions, fit, optimum)
         del optimum
+        sampled = prepared.posterior.answer(fit, further)
         tables = effect_tables(model, description, fit)
         tables |= trait_tables(model, description, fit, tables)
         tables |= variance_tables(definitions, fit.variances, further.intervals) | further.tables
     record = run_record(prepared.config, model, description, fit, tables["variance_components"])
     record["warnings"] += further.warnings
-    return fit, tables, record
+    return fit, tables, record | sampled
 
 
 def _sample_beside(
@@ -200,7 +208,7 @@ def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptio
 
 def _fit(prepared: Prepared, checkpoints: Checkpoints) -> tuple[Fit, Optimum | Curvature | None]:
     model, method = prepared.model, prepared.config.method
-    solving, searching, sampling = engine_options(prepared.config)
+    (solving, searching, _), sampling = engine_options(prepared.config), prepared.sampling
     if prepared.start:
         solving = replace(
             solving, start=partial(earlier_effects, prepared.start, model, prepared.description)
@@ -228,7 +236,7 @@ def _identity(prepared: Prepared) -> dict[str, str]:
 
     free: dict[str, Any] = dict.fromkeys(["output", "report", "inference"], True)
     free |= {section: {"max_iterations", "start"} for section in ("blup", "reml")}
-    free["gibbs"] = {"max_minutes"}
+    free["gibbs"] = {"max_minutes", "score_draws"}
     settings = prepared.config.model_dump(mode="json", exclude=free, fallback=note_frame)
     return {
         subject: hashlib.sha256(json.dumps(content).encode()).hexdigest()
@@ -256,7 +264,7 @@ def _table_names(config: Config) -> list[str]:
         "contrasts": inference.contrasts,
         "residuals": inference.residuals,
     }
-    names += trait_table_names(config)
+    names += trait_table_names(config) + posterior_table_names(config)
     return [*names, "record_notes", *(name for name, wanted in optional.items() if wanted)]
 
 

@@ -90,9 +90,11 @@ def check(
 
 def _forecast(prepared: Prepared) -> Forecast:
     config, model = prepared.config, prepared.model
-    solving, searching, sampling = engine_options(config)
+    solving, searching, _ = engine_options(config)
     if config.method == "gibbs":
-        forecast = forecast_gibbs(model, sampling)
+        forecast = forecast_gibbs(model, prepared.sampling)
+        scoring = prepared.posterior.cost(forecast.analysis)
+        forecast = replace(forecast, cost=forecast.cost.then(scoring))
         if forecast.solver == "collapsed":  # It checks the model with the equations that it has.
             return forecast
         return replace(forecast, cost=identification(model)[1].then(forecast.cost))
