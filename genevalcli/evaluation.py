@@ -1,5 +1,6 @@
 """One evaluation from start to end: config, tables, model, engine, results, files."""
 
+import gc
 import hashlib
 import json
 import logging
@@ -26,6 +27,7 @@ from genevalcli.engines.gibbs.sampling import GibbsOptions, gibbs
 from genevalcli.engines.modes.fitting import Curvature, posterior_mode
 from genevalcli.engines.modes.laplace import laplace
 from genevalcli.engines.reml.fitting import Optimum, RemlOptions, reml
+from genevalcli.equations.parts import ranks_for
 from genevalcli.errors import ConvergenceWarning, InputError, counted
 from genevalcli.inference.posterior.answers import Posterior, posterior_table_names
 from genevalcli.inference.requests import Inference
@@ -39,7 +41,14 @@ from genevalcli.io.output import (
     write_record,
     write_tables,
 )
-from genevalcli.machine import available_threads, peak_memory, peaks_of_other_ranks, using_threads
+from genevalcli.io.parking import parked
+from genevalcli.machine import (
+    available_threads,
+    peak_memory,
+    peaks_of_other_ranks,
+    release_memory,
+    using_threads,
+)
 from genevalcli.model.building import Description, build_model
 from genevalcli.model.forgetting import forget_what_was_modelled, forget_what_was_read
 from genevalcli.model.form import Model
@@ -53,6 +62,8 @@ from genevalcli.results.record import run_record
 from genevalcli.results.trait_tables import trait_table_names, trait_tables
 from genevalcli.results.variance_tables import monitored, variance_tables
 
+# From this many equations on, rank 0 keeps the whole model on disk while it works on its part.
+LEAST_PARKED = 1_000_000
 IDLE_RANKS = (
     "One of the {} ranks did all the work. Ranks share only Gibbs chains, Monte Carlo REML, and "
     "`solver: pcg` on Gaussian traits with independent or pedigree effects."
@@ -108,6 +119,11 @@ def run(
         if folder:
             held.enter_context(claimed(folder))
         prepared = prepare(loaded, folder, clock)
+        splitting = ranks_for(prepared.model) > 1 and loaded.config.method != "gibbs"
+        if splitting and prepared.model.starts[-1] >= LEAST_PARKED:
+            prepared = parked(prepared)
+            gc.collect()
+            release_memory()
         checkpoints = NO_CHECKPOINTS
         if folder:
             checkpoints = file = CheckpointFile(folder, partial(_identity, prepared))

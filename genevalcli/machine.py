@@ -1,6 +1,7 @@
 """The cores and memory that this process may use."""
 
 import ctypes
+import mmap
 import os
 import resource
 import sys
@@ -11,6 +12,7 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from threadpoolctl import ThreadpoolController
 
@@ -21,6 +23,8 @@ from genevalcli.ranks import launched_ranks
 _T = TypeVar("_T")
 
 granted_threads = ContextVar("granted_threads", default=1)
+# Shared mappings of files, whose pages can be dropped without loss.
+parked_files: WeakSet[mmap.mmap] = WeakSet()
 
 
 def available_threads() -> int:
@@ -104,7 +108,9 @@ def spare_memory() -> int:
 
 
 def release_memory() -> None:
-    """Hand freed memory back to the system, which glibc does not do by itself for small blocks."""
+    """Hand back parked arrays, and the freed small blocks that glibc would keep."""
+    for mapping in parked_files:
+        mapping.madvise(mmap.MADV_DONTNEED)
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 

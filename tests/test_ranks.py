@@ -6,7 +6,7 @@ import os
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from processes import GENEVAL, SAMPLE, settings
+from processes import GENEVAL, SAMPLE, settings, tables
 from ranked import after, finished, needs_mpi, on_ranks
 
 import genevalcli
@@ -82,3 +82,15 @@ def test_one_process_stays_alone(monkeypatch, variables):
         monkeypatch.setenv(name, value)
     with joined(None) as ranks:
         assert ranks is ALONE
+
+
+@pytest.mark.parametrize("name", ["beef", "dairy", "pigs", "trees"])
+def test_a_model_that_is_parked_on_disk_gives_the_same_results(root, monkeypatch, tmp_path, name):
+    asked = ["inference.tests=true", "inference.residuals=true", "reml.max_iterations=2"]
+    config = root / "sample_data" / name / "config.yaml"
+    with pytest.warns(genevalcli.ConvergenceWarning):
+        held = genevalcli.run(config, output=tmp_path / "held", overrides=asked)
+        monkeypatch.setattr("genevalcli.evaluation.LEAST_PARKED", 0)
+        monkeypatch.setattr("genevalcli.evaluation.ranks_for", lambda _: 2)
+        parked = genevalcli.run(config, output=tmp_path / "parked", overrides=asked)
+    assert tables(parked.folder) == tables(held.folder)

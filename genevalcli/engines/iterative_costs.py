@@ -3,7 +3,6 @@
 import numpy as np
 
 from genevalcli.engines.costs import Cost, Sizes
-from genevalcli.equations.parts import LEADER_SHARE
 from genevalcli.equations.strips import strip_count
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model
@@ -17,7 +16,7 @@ def solver_iterations(system: System) -> int:
 
 
 def iterative_cost(model: Model, iterations: int, ranks: int = 1) -> Cost:
-    """With several ranks, the memory is rank 0's, and the time is that of another's part."""
+    """With several ranks, that of rank 0, which also gathers the solution."""
     size = Sizes.of(model, spectral=True)
     blocks = sum(term.levels * term.width * (term.width + 1) for term in model.terms)
     ordered = (
@@ -29,7 +28,6 @@ def iterative_cost(model: Model, iterations: int, ranks: int = 1) -> Cost:
     entries = 2 * (size.records * size.columns + size.dense_entries) + size.prior_entries
     work = (iterations + 15) * 1.1e-9 * (entries + 4 * size.equations)
     if ranks > 1:
-        share = 1 / (ranks - 1 + LEADER_SHARE)
         part = 2 * ordered + 2 * blocks + 50 * size.equations
-        memory, work = LEADER_SHARE * share * part + 16 * size.equations, share * work
+        memory, work = part / ranks + 16 * size.equations, work / ranks
     return Cost(memory, work + 2e-4 * (iterations + 15), 0.9 * work * (strip_count(model) > 1))

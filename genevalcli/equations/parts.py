@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.compiled import Floats, Indices, Longs
 from genevalcli.equations.places import Places, crossing_levels, find_places, is_opaque
+from genevalcli.machine import release_memory
 from genevalcli.model.form import FixedReport, FixedTerm, Model, RandomTerm, Term
 from genevalcli.model.relationship import RootedRelationship
 from genevalcli.pedigree.sorting import tally
@@ -23,9 +24,6 @@ from genevalcli.ranks import ALONE, Ranks, launched_ranks
 
 _T = TypeVar("_T")
 _Term = TypeVar("_Term", bound=Term)
-
-# Rank 0 also holds what was read, so it takes this share of another rank's work.
-LEADER_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -103,8 +101,11 @@ def on_parts(
     ranks.assign(partial(_work_on, job), cut)
     own = replace(cut(0), checkpoints=checkpoints)
     del cut, start
+    release_memory()
     result = _work_on(job, own)
     ranks.waiting = True
+    del own
+    release_memory()
     return result
 
 
@@ -120,7 +121,7 @@ def _blocks(vector: np.ndarray, starts: Longs, terms: list[Term]) -> list[np.nda
 def _cutter(model: Model, count: int, start: Floats | None) -> Callable[[int], Part] | None:
     """A function that makes a rank's part, unless some rank would get no record."""
     places = find_places(model, 4 * count)
-    piece = places.pieces([LEADER_SHARE, *[1.0] * (count - 1)])
+    piece = places.pieces(count)
     if len(np.unique(piece[tally(places.records, len(piece)) > 0])) < count:
         return None
     crossing = crossing_levels(model, places, piece)

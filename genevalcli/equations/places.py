@@ -5,7 +5,6 @@ its first record is, and places that share animals or dams are numbered together
 sires then joins one run of places to the next.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,11 +36,11 @@ class Places:
     aggregates: list[np.ndarray]
     aggregate_counts: list[int]
 
-    def pieces(self, shares: Sequence[float]) -> Indices:
-        """The piece of each place: runs of them, with about these shares of the work."""
+    def pieces(self, count: int) -> Indices:
+        """The piece of each place: runs of them, with about equal work."""
         size = 1 + max(int(one.max(initial=0)) for one in (self.records, *self.levels, *self.rows))
         work = np.sum([tally(one, size) for one in (self.records, *self.rows)], axis=0)
-        ends = np.cumsum(shares[:-1]) / np.sum(shares) * work.sum()
+        ends = np.arange(1, count) / count * work.sum()
         return np.searchsorted(ends, np.cumsum(work) - work / 2).astype(np.uint32)
 
 

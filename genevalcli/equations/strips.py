@@ -68,7 +68,7 @@ class Layout:
     """What depends only on the model's slots. `common` levels lead each term on every rank."""
 
     def __init__(self, model: Model, places: Places, count: int, common: list[int]) -> None:
-        terms, piece = model.terms, places.pieces([1.0] * count)
+        terms, piece = model.terms, places.pieces(count)
         self.widths = np.array([term.width for term in terms])
         self.common, self.model_starts = common, model.starts
         ends = np.searchsorted(piece, np.arange(count + 1))

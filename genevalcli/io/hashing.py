@@ -47,8 +47,9 @@ def encode_ids(columns: Sequence[pa.Array]) -> tuple[Ints, pa.Array]:
         starts, text = np.zeros(labels + 1, np.int32), np.empty(min(length, 2**31 - 1), np.uint8)
         register = _Register(np.zeros(size, np.int64), starts, text, np.zeros(1, np.int64))
         if _fill(register, columns, parts):
-            buffers = [None, pa.py_buffer(starts), pa.py_buffer(text)]
-            return codes, pa.Array.from_buffers(pa.string(), int(register.count[0]), buffers)
+            count = int(register.count[0])
+            buffers = [None, pa.py_buffer(starts[: count + 1]), pa.py_buffer(text[: starts[count]])]
+            return codes, pa.Array.from_buffers(pa.string(), count, buffers)
         size *= 3
     raise InputError("The distinct IDs hold over 2 GB of text, which is the limit. Shorten them.")
 

@@ -12,6 +12,7 @@ from ranked import finished, needs_mpi, on_ranks
 from scenarios import PEDIGREES, Scenario
 
 import genevalcli
+from genevalcli import evaluation
 from genevalcli.cli.launch import joined
 from genevalcli.equations import places, strips
 from genevalcli.equations.iterative import ERROR_BOUND
@@ -66,6 +67,7 @@ def test_ranks_agree_with_one_on_every_kind_of_model(tmp_path):
 
 if __name__ == "__main__":
     strips.LEAST_PER_STRIP, strips.FEW_LEVELS, places.PLACES_PER_PIECE = 10, 4, 1
+    evaluation.LEAST_PARKED = 0
     with joined(None) as ranks:
         if ranks.rank:
             ranks.serve()
