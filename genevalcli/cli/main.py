@@ -11,6 +11,7 @@ from genevalcli.cli.compare import compare
 from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE, quiet_option
 from genevalcli.cli.process import command_process
+from genevalcli.cli.reweight import reweight
 from genevalcli.cli.run import run
 from genevalcli.cli.simulate import simulate
 from genevalcli.version import VERSION
@@ -101,4 +102,5 @@ def schema() -> None:
 main.add_command(run)
 main.add_command(check)
 main.add_command(compare)
+main.add_command(reweight)
 main.add_command(simulate)

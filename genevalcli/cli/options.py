@@ -20,3 +20,6 @@ set_option = click.option(
 threads_option = click.option(
     "--threads", type=click.IntRange(1), help="Default: every core that is granted."
 )
+csv_option = click.option(
+    "--csv", is_flag=True, help="Print CSV at full precision, for a script to read."
+)

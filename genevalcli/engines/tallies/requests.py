@@ -24,7 +24,7 @@ class AnimalRequests:
 
     def measure(self, by_level: Floats3) -> dict[str, np.ndarray]:
         """From draws by draw, level and output."""
-        values, measured = by_level[:, self.levels], {}
+        values, measured = by_level.take(self.levels, axis=1), {}
         if self.interval:
             measured["histograms of animals"] = np.arcsinh(values / self.units).reshape(
                 len(values), -1
@@ -34,7 +34,7 @@ class AnimalRequests:
         if self.top_share:
             measured["top"] = top = np.full(values.shape, np.nan)
             for own in self.rivals:
-                top[:, own] = _in_top(values[:, own], self.top_share * len(own))
+                top[:, own] = _in_top(values.take(own, axis=1), self.top_share * len(own))
         if len(self.chosen):
             measured["series of animals"] = values[:, self.chosen]
         if self.years is not None:
