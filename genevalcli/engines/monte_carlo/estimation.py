@@ -17,6 +17,7 @@ from genevalcli.engines.blup import BlupOptions, blup
 from genevalcli.engines.fit import Fit, Variances
 from genevalcli.engines.monte_carlo.anchors import Anchor
 from genevalcli.engines.monte_carlo.likelihood import SampledLikelihood, Unsolved
+from genevalcli.engines.monte_carlo.sampling_errors import with_sampling_errors
 from genevalcli.engines.reml.likelihood import Point
 from genevalcli.engines.reml.search import Round, Search
 from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 PART = "monte-carlo"
 # The search ends on a step of this share of the Monte Carlo error, and takes that step.
 LAST_STEP = 0.5
+NOTABLE_ERROR = 0.2
 # Far from the optimum the solver's tolerances are up to this many times wider.
 ROUGHEST = 30.0
 # Below this eigenvalue of the scaled information, the model is tested with precise solves.
@@ -55,13 +57,19 @@ def monte_carlo_reml(
     found = on_parts(in_spectral_form(model), job, checkpoints=checkpoints)
     fit = blup(model, final_solve, found.variances.matrices, checkpoints)
     details = {"algorithm": "monte-carlo", "likelihood": "restricted", "monte_carlo": found.details}
+    warnings = [found.failure] if found.failure else []
+    if (error := found.details["error_in_standard_errors"] or 0) > NOTABLE_ERROR:
+        warnings.append(
+            f"The Monte Carlo error reaches {error:.2g} of a standard error; see `mcse`. Raise "
+            "`reml.samples`, or any `rank` that is lower than the data show."
+        )
     return replace(
         fit,
         variances=found.variances,
         converged=fit.converged and not found.failure,
         iterations=found.iterations,
         details=details | {"seed": options.seed} | fit.details,
-        warnings=fit.warnings + ([found.failure] if found.failure else []),
+        warnings=fit.warnings + warnings,
     )
 
 
@@ -92,8 +100,8 @@ def _estimate(part: Part, options: "RemlOptions", solver_iterations: int) -> Est
     if last:
         theta = parameters.truncated(walk.theta + walk.converged * last.step)
         variances = describe_optimum(parameters, theta, last.information)
-    if walk.converged:
-        variances, error = _with_sampling_errors(likelihood, variances)
+        if walk.converged:
+            variances, error = with_sampling_errors(likelihood, last, variances)
     details = {
         "samples": options.samples,
         "error_in_standard_errors": error,
@@ -168,19 +176,3 @@ class _Walk:
             state |= {"anchor": anchor.theta, "solver": anchor.iterations}
             state |= {"rough": anchor.rough, "full": anchor.full}
         self._checkpoints.offer(PART, lambda: state, insist=True)
-
-
-def _with_sampling_errors(
-    likelihood: SampledLikelihood, variances: Variances
-) -> tuple[Variances, float]:
-    """Add the Monte Carlo errors, and give the largest as a share of its standard error."""
-    parameters, errors = likelihood.parameters, variances.errors
-    assert likelihood.anchor and errors
-    directions = np.array([parameters.vector(list(one)) for one in zip(*errors, strict=True)])
-    directions = np.nan_to_num(directions.reshape(len(errors[0]), len(parameters)))
-    mixes = np.linalg.qr(likelihood.anchor.score_errors() @ directions.T, mode="r")
-    sampling, standard = (np.linalg.norm(one, axis=0) for one in (mixes @ directions, directions))
-    moving = standard > 1e-6 * standard.max(initial=0)
-    sampled = [np.tensordot(mixes, np.nan_to_num(one), 1) for one in errors]
-    largest = float(np.max(sampling[moving] / standard[moving], initial=0))
-    return replace(variances, sampling_errors=sampled), largest
