@@ -71,5 +71,5 @@ class Stack:
 
     def refuse(self, faulty: Flags, name: str, fault: str, remedy: str) -> None:
         for table, at in self.parts():
-            shown = name if table.has(name) else next(iter(table.columns))
+            shown = name if table.has(name) else next(iter(table.columns), name)
             table.refuse(faulty[at], shown, fault, remedy)

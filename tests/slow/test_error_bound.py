@@ -37,6 +37,6 @@ def test_the_iterative_solver_keeps_its_bound_at_scale(
     assert worst < 1e-4
 
     # At this size `auto` must not spend time and memory on an ordering that it will not use.
-    monkeypatch.setattr("genevalcli.engines.blup.analyse_equations", None)
+    monkeypatch.setattr("genevalcli.engines.blup.exact_analysis", None)
     automatic = genevalcli.run(config | {"method": "blup", "blup": {"reliability": "none"}})
     assert automatic.breeding_values.equals(iterative.breeding_values)
