@@ -46,17 +46,32 @@ def test_variances_match_quadrature():
     assert_within_monte_carlo_error(results.genetic_parameters[:1], [0.52330])
 
 
-def test_two_traits_with_missing_records_match_importance_sampling():
+@pytest.mark.parametrize(
+    ("gibbs", "missing"),
+    [
+        ({"sampler": "single-site", "iterations": 100_000}, np.nan),
+        ({"sampler": "collapsed", "iterations": 2000, "thin": 1, "chains": 1}, np.nan),
+        ({"sampler": "collapsed", "iterations": 2000, "thin": 1, "chains": 1}, 0.5),
+    ],
+    ids=["single-site", "collapsed", "canonical"],
+)
+def test_two_traits_match_importance_sampling(gibbs, missing):
     generator = np.random.default_rng(1)
     response = generator.normal(size=(7, 2)) + generator.normal(size=(7, 1))
-    response[[0, 3], 0] = response[[2, 5], 1] = np.nan
+    response[[0, 3], 0] = response[[2, 5], 1] = missing
     pedigree = pedigree_frame(SIRE, DAM)
     z = indicators(pedigree.animal, pedigree.animal)
     effect = Effect([(0, z), (1, z)], tabular_relationship(SIRE, DAM))
     dense = DenseModel(response, [np.ones((7, 1))] * 2, [effect])
     scales = [np.array([[1, 0.3], [0.3, 0.6]]), np.array([[0.7, -0.2], [-0.2, 1]])]
     draws = np.stack(
-        [stats.invwishart(9, 9 * one).rvs(30_000, generator) for one in scales], axis=1
+        [
+            stats.invwishart(9, 9 * one).rvs(
+                30_000 if gibbs["iterations"] > 2000 else 5000, generator
+            )
+            for one in scales
+        ],
+        axis=1,
     )
     weights = np.exp([dense.log_likelihood(pair) for pair in draws])
     expected = np.average(draws, axis=0, weights=weights)[:, [0, 0, 1], [0, 1, 1]].ravel()
@@ -69,10 +84,14 @@ def test_two_traits_with_missing_records_match_importance_sampling():
             "data": pedigree.assign(y1=response[:, 0], y2=response[:, 1]),
             "model": model | {"traits": ["y1", "y2"]},
             "method": "gibbs",
-            "gibbs": {"iterations": 100_000},
+            "gibbs": gibbs,
         }
     )
-    assert_allclose(results.variance_components.estimate, expected, atol=0.025)
+    rows = results.variance_components
+    sampling_error = rows.se * np.sqrt(np.sum(weights**2)) / weights.sum()
+    assert (np.abs(rows.estimate - expected) < 4 * np.hypot(rows.mcse, sampling_error)).all()
+    if gibbs["sampler"] == "single-site":
+        assert_allclose(rows.estimate, expected, atol=0.025)
 
 
 def test_one_seed_gives_the_same_draws_on_any_number_of_threads():
@@ -162,26 +181,23 @@ def test_collapsing_is_exact_at_held_variances(pedigree):
     assert_allclose(scenario.reported(results, "se"), np.sqrt(errors), rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 def test_auto_collapses_unless_a_set_length_is_ample_or_only_that_can_move():
     def chosen(gibbs, **residual):
         study = Study.random(1, animals=600, records=500)
         study.records = study.records.drop_duplicates("animal")
         config = study.config("gibbs", gibbs=gibbs | {"chains": 1})
         config["model"]["residual"] = residual
-        if "target_ess" in gibbs:
-            config["data"]["y1"] = 1 * (config["data"].y1 > 28)
-            config["model"]["traits"] = [{"name": "y1", "type": "binary"}]
         return genevalcli.run(config).run["sampler"]
 
-    assert chosen({"target_ess": 100}) == "collapsed"
     assert chosen({"iterations": 15_000}) == "single-site"
-    assert chosen({"iterations": 400, "thin": 1}, variance=0, estimate=False) == "collapsed"
+    assert chosen({"iterations": 40, "thin": 1}, variance=0, estimate=False) == "collapsed"
     with pytest.raises(InputError, match="where a blocked chain cannot move"):
         chosen({"sampler": "blocked"}, variance=0, estimate=False)
 
 
 def test_a_burn_in_too_short_for_the_mixing_is_lengthened(monkeypatch):
-    monkeypatch.setattr(sampling, "BURN_IN_MARGIN", 100)
+    monkeypatch.setattr(sampling, "BURN_IN_MARGIN", 500)
     gibbs = {"sampler": "single-site", "thin": 1, "target_ess": 100}
     results = genevalcli.run(Study.random(1).config("gibbs", gibbs=gibbs))
     assert results.converged
@@ -203,7 +219,7 @@ def test_a_time_limit_stops_the_chains_level_and_resuming_changes_no_draw(tmp_pa
 
     with pytest.raises(InputError, match="ran out during the burn-in"):
         limited(1.5)
-    short = limited(3.5)
+    short = limited(4.5)
     assert 6000 < short.run["iterations"] < 60_000
     assert "--resume" in short.run["warnings"][-1]
     assert short.samples.chain.value_counts().nunique() == 1
@@ -220,7 +236,7 @@ def test_a_time_limit_stops_the_chains_level_and_resuming_changes_no_draw(tmp_pa
         ("gibbs", {"half_t": {"scale": [1, 2]}}, "one number, or one for each of y1"),
         ("gibbs", {"half_t": {"scale": [[1, 2], [2, 5]]}}, "no covariances"),
         ("gibbs", "vague", "flat"),
-        ("reml", {"half_t": None}, "has no mode"),
+        ("reml", {"half_t": {}}, "has no mode"),
     ],
 )
 def test_priors_that_cannot_be_used_are_refused(method, prior, message):

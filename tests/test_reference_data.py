@@ -156,6 +156,7 @@ def test_mastitis_with_herds_that_have_no_case_converges_by_default(data):
         }
     )
     rows = results.genetic_parameters
+    assert results.run["sampler"] == "collapsed"
     assert results.converged and rows.ess.min() >= 1000 and rows.rhat.max() < 1.01
     assert 0 < parameter(results, "heritability")[0] < 0.5
     herds = results.fixed_effects.query("effect == 'herd'")

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from genevalcli.engines.costs import Cost, Sizes, direct_cost, product_seconds, reml_cost
 from genevalcli.engines.iterative_costs import iterative_cost
 from genevalcli.linalg.symbolic import Analysis
@@ -111,7 +109,7 @@ def chains_cost(model: Model, pace: Pace, chains: int, length: int, draws: int) 
     running = min(chains, threads) if pace.threaded else 1
     widest = max(len(one.components) for one in model.covariances)
     kept = 8 * draws * (4 * len(model.covariances) * widest**2 + 12 * size.parameters)
-    batch = 40 * max(size.equations, BATCH)
+    batch = 40 * max(size.equations, min(BATCH, draws * size.equations))
     sampling = chains * length * pace.seconds
     shared = sampling * (1 - 1 / running) / (1 - 1 / threads) if threads > 1 else 0.0
     diagnostics = Cost(50e6, 1.0 + 6e-6 * chains * draws * size.parameters)

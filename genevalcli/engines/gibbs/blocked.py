@@ -7,11 +7,12 @@ from genevalcli.engines.gibbs.covariances import unpadded
 from genevalcli.engines.gibbs.locations import Factorised
 from genevalcli.engines.gibbs.sampler import Sampler
 from genevalcli.engines.gibbs.scheme import Scheme
+from genevalcli.equations.canonical import exact_equations
 from genevalcli.equations.design import Design
-from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.draws import Simulator
 from genevalcli.equations.iterative import IterativeSolver
 from genevalcli.equations.system import System
+from genevalcli.machine import using_threads
 from genevalcli.model.weighting import weighted, with_unequal_weights
 
 # The iterative solver leaves no combination of effects out by more than this many SDs.
@@ -24,7 +25,8 @@ class Blocked(Sampler):
         self.settling_rounds = 10 if scheme.latents else 1
         if scheme.analysis:
             unequal = with_unequal_weights(self.model)
-            self._equations = DirectEquations(unequal, scheme.design, scheme.analysis, threads=1)
+            with using_threads(1):  # The threads go to the chains.
+                self._equations = exact_equations(unequal, scheme.design, scheme.analysis)
         else:
             self._solver, self._simulator = IterativeSolver(self.system()), Simulator(self.model)
         if self.heavy_terms:

@@ -11,8 +11,8 @@ from genevalcli.engines.gibbs.propriety import refuse_improper
 from genevalcli.engines.gibbs.scheme import SamplerName
 from genevalcli.engines.gibbs_costs import Pace, chains_cost, pace_of
 from genevalcli.engines.tallies.requests import NO_REQUESTS, Requests
+from genevalcli.equations.canonical import exact_analysis
 from genevalcli.equations.design import Design
-from genevalcli.equations.direct import analyse_equations
 from genevalcli.errors import InputError
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import spare_memory
@@ -97,7 +97,7 @@ def _blocked(model: Model, options: GibbsOptions) -> Choice:
 
 
 def _analysis(model: Model) -> Analysis:
-    return analyse_equations(with_unequal_weights(model), Design(model))
+    return exact_analysis(with_unequal_weights(model), Design(model))
 
 
 def _effective(choice: Choice, options: GibbsOptions) -> float:

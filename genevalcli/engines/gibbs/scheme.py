@@ -14,8 +14,8 @@ from genevalcli.engines.gibbs.proposal import Proposal, fit_proposal
 from genevalcli.engines.gibbs.reduction import Reduction
 from genevalcli.engines.reml.fitting import check_identified
 from genevalcli.engines.reml.uncertainty import refuse_unidentified
+from genevalcli.equations.canonical import exact_analysis
 from genevalcli.equations.design import Design
-from genevalcli.equations.direct import analyse_equations
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import Model
 from genevalcli.model.spectral import in_spectral_form
@@ -54,7 +54,7 @@ class Scheme:
         design, latents = Design(model), latent_traits(model)
         coordinates, proposal = Coordinates(model, blocks, latents), None
         if analysis and sampler == "blocked":
-            analysis = analyse_equations(with_unequal_weights(model), design)
+            analysis = exact_analysis(with_unequal_weights(model), design)
         elif analysis:
             marginal = Marginal(model, design, analysis, coordinates, latents)
             likelihood = marginal.likelihood
