@@ -1,7 +1,10 @@
 """The `geneval run` command."""
 
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import click
 
@@ -33,6 +36,7 @@ def run(
         ranks = launch.enter_context(joined((config, output, overrides, resume)))
         from genevalcli import evaluation
 
+        _spare_pandas()
         if isinstance(ranks, MpiRanks) and ranks.rank:
             with evaluation.thread_limit(threads):
                 ranks.serve()
@@ -46,3 +50,19 @@ def run(
     if not results.converged:
         reasons = " ".join(results.run["warnings"])
         fail(f"Not converged. {reasons} This run's files are in {results.folder}.", UNCONVERGED)
+
+
+def _spare_pandas() -> None:
+    """Arrow looks for pandas once. That takes a quarter second, and a command has no frames."""
+    import pyarrow
+
+    def hide(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+    finder: Any = SimpleNamespace(find_spec=hide)
+    sys.meta_path.insert(0, finder)
+    try:
+        pyarrow.array([""])
+    finally:
+        sys.meta_path.remove(finder)
