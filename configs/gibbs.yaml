@@ -10,10 +10,9 @@ model:
       relationship: pedigree
       prior: {scale: 5, df: 2}   # optional: a guess, and how many animals it is worth
 method: gibbs
-gibbs:
-  iterations: 30000              # per chain; leave it out to sample until `target_ess`
-  burn_in: 2000
-  thin: 10
+gibbs:                           # all optional
+  target_ess: 1000               # chains grow until every parameter has this effective size
+  max_minutes: 30
   chains: 4
   seed: 1
 output: ../results/gibbs

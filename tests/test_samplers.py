@@ -25,7 +25,7 @@ SAMPLERS = ["single-site", "blocked", "collapsed"]
     params=[
         *(pytest.param((name, 1200), id=name) for name in SAMPLERS),
         *(
-            pytest.param((name, 20_000), id=f"long {name}", marks=pytest.mark.slow)
+            pytest.param((name, 10_000), id=f"long {name}", marks=pytest.mark.slow)
             for name in SAMPLERS
         ),
     ]

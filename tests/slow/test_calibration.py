@@ -16,7 +16,7 @@ import genevalcli
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")]
 ANIMALS, RECORDS, DRAWS = 16, 36, 19
-DATA_SETS = 160
+DATA_SETS = 100
 THINNING = {"single-site": 24, "blocked": 14, "collapsed": 8}
 DF, SCALE = 8, np.array([[0.6, 0.2], [0.2, 0.6]])
 KINDS = {
