@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import yaml
 from conftest import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 from populations import Study, pedigree_frame
-from processes import GENEVAL, PATIENCE, tables
+from processes import GENEVAL, tables
 from ranked import finished, needs_mpi, on_ranks
 from scipy import integrate, stats
 from test_checkpoints import run  # noqa: F401 - a fixture
@@ -180,44 +179,38 @@ def test_ranks_pool_what_one_process_would(from_files, tmp_path):
     assert tables(tmp_path) == tables(from_files.folder)
 
 
-def documented(language):
-    text = (ROOT / "docs/posterior.md").read_text()
-    return text.partition(f"```{language}\n")[2].partition("```")[0]
-
-
-def heritability_as_loaded(results, *command):
-    """The chains, the draws of each and the mean, as the command prints them."""
-    done = subprocess.run(
-        command, cwd=results.folder.parent, capture_output=True, text=True, timeout=PATIENCE
-    )
-    assert done.returncode == 0, done.stderr
-    expected = [3, len(results.samples) / 3, results.samples["heritability:animal:y1"].mean()]
-    assert_allclose(list(map(float, done.stdout.split()[-3:])), expected, rtol=1e-6)
-
-
-def test_the_samples_load_in_coda(from_files):
-    peers = Path(os.environ.get("PEERS", ROOT / "build/peers"), "bin")
-    rscript = shutil.which("Rscript", path=peers) or shutil.which("Rscript")
-    if not rscript or finished([rscript, "-e", "library(coda)"]).returncode:
-        pytest.skip("R with coda is not installed")
-    shown = (
+PEERS = Path(os.environ.get("PEERS", ROOT / "build/peers"), "bin")
+# By language: its command, what it needs, and lines that print the chains, the draws and a mean.
+READERS = {
+    "r": (
+        [shutil.which("Rscript", path=PEERS) or "Rscript", "-e"],
+        "library(coda)",
         "stopifnot(all(coda::gelman.diag(draws, multivariate = FALSE)$psrf[, 1] < 1.1));"
         "cat(coda::nchain(draws), coda::niter(draws), "
-        "mean(as.matrix(draws)[, 'heritability:animal:y1']))"
-    )
-    heritability_as_loaded(from_files, rscript, "-e", documented("r") + shown)
-
-
-def test_the_samples_load_in_arviz(from_files):
-    python = os.environ.get("ARVIZ_PYTHON", sys.executable)
-    if finished([python, "-c", "import arviz"]).returncode:
-        pytest.skip("arviz is not installed; ARVIZ_PYTHON may name a Python that has it")
-    shown = (
+        "mean(as.matrix(draws)[, 'heritability:animal:y1']))",
+    ),
+    "python": (
+        [os.environ.get("ARVIZ_PYTHON", sys.executable), "-c"],
+        "import arviz",
         "import arviz; assert arviz.summary(draws).r_hat.astype(float).max() < 1.1\n"
         "one = draws['heritability:animal:y1']\n"
-        "print(one.sizes['chain'], one.sizes['draw'], float(one.mean()))"
-    )
-    heritability_as_loaded(from_files, python, "-c", documented("python") + shown)
+        "print(one.sizes['chain'], one.sizes['draw'], float(one.mean()))",
+    ),
+}
+
+
+@pytest.mark.parametrize("language", READERS)
+def test_the_samples_load_in_coda_and_arviz_as_documented(from_files, language):
+    command, needed, shown = READERS[language]
+    if not shutil.which(command[0]) or finished([*command, needed]).returncode:
+        pytest.skip(f"`{needed}` fails; PEERS or ARVIZ_PYTHON may name where it is installed")
+    text = (ROOT / "docs/posterior.md").read_text()
+    documented = text.partition(f"```{language}\n")[2].partition("```")[0]
+    done = finished([*command, documented + shown], cwd=from_files.folder.parent)
+    assert done.returncode == 0, done.stderr
+    samples = from_files.samples
+    expected = [3, len(samples) / 3, samples["heritability:animal:y1"].mean()]
+    assert_allclose(list(map(float, done.stdout.split()[-3:])), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

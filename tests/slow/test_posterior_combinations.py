@@ -76,3 +76,16 @@ def test_with_an_ordinal_trait_beside_another(first, tmp_path, monkeypatch):
         data["y1"] = np.clip(data.y1 // 1 - 27, 0, 1 if first == "binary" else None).astype("Int64")
     config["model"]["traits"] = [{"name": "y1", "type": first}, ordinal]
     assert_scored_alike_later(config, tmp_path, monkeypatch)
+
+
+def test_the_errors_of_the_scores_are_their_spread_over_seeds():
+    config = Study.random(1, traits=2, records=100).config("gibbs")
+    asked = {"scores": True, "score_draws": 100, "sampler": "single-site", "chains": 2}
+    asked |= {"iterations": 20_000, "thin": 40}
+    runs = (genevalcli.run(config | {"gibbs": asked | {"seed": seed}}) for seed in range(16))
+    scores = pd.DataFrame([one.run["posterior"]["scores"] for one in runs])
+    ratios = {
+        name: scores[name].std() / scores[f"{name}_error"].mean()
+        for name in ("log_marginal", "loo", "dic", "conditional_dic")
+    }
+    assert all(0.5 < one < 1.6 for one in ratios.values()), ratios

@@ -31,7 +31,8 @@ SECTIONS = {
         "log_bayes_factor": ".2f", "bayes_factor": ".3g", "probability": ".3f",
     },
     "Leave-one-out log scores, against the highest, which is the best.": {
-        "loo": ".2f", "loo_difference": ".2f", "loo_difference_se": ".2f", "loo_records": ",.0f",
+        "loo": ".2f", "loo_error": ".2f", "loo_difference": ".2f", "loo_difference_se": ".2f",
+        "loo_records": ",.0f",
     },
     "DIC, with the deviance -2 log p(y | variances): effects integrated out. Lower is better.": {
         "dic": ".1f", "dic_error": ".1f", "p_d": ".1f",
@@ -144,6 +145,7 @@ class Comparison:
         totals = densities[:, scored].sum(axis=1)
         gaps = densities[:, scored] - densities[totals.argmax(), scored]
         if scored.sum() > 1:
+            self._copy("loo_error")
             self._columns |= {
                 "loo": totals,
                 "loo_difference": gaps.sum(axis=1),

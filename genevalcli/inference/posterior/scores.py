@@ -109,17 +109,20 @@ def model_scores(
                 "laplace": None if laplace is None else laplace + constant.value,
             }
     table = _record_table(description, integrated, left_out)
-    return scores | {"loo": float(np.nansum(table["log_density"]))}, table
+    scores["loo"] = float(np.nansum(table["log_density"]))
+    scores["loo_error"] = float(np.std(left_out.totals) / np.sqrt(len(scored)))
+    return scores, table
 
 
 class _LeftOut:
     """Weighting the draws by 1 / p(y_i | the others, θ) takes record i out of θ's posterior."""
 
     def __init__(self, records: int) -> None:
-        self.count, (self.sums, self.squares) = 0, np.full((2, records), -np.inf)
+        self.sums, self.squares = np.full((2, records), -np.inf)
+        self.totals: list[float] = []  # by draw
 
     def add(self, log_densities: Floats) -> None:
-        self.count += 1
+        self.totals.append(np.nansum(log_densities))
         with np.errstate(invalid="ignore"):
             self.sums = np.logaddexp(self.sums, -log_densities)
             self.squares = np.logaddexp(self.squares, -2 * log_densities)
@@ -133,9 +136,9 @@ def _record_table(description: Description, integrated: Integrated, left_out: _L
         {
             "file": table.files,
             "line": table.lines,
-            "log_density": with_gaps(np.log(left_out.count) - left_out.sums - shifts),
+            "log_density": with_gaps(np.log(len(left_out.totals)) - left_out.sums - shifts),
             "effective_share": with_gaps(
-                np.exp(2 * left_out.sums - left_out.squares) / left_out.count
+                np.exp(2 * left_out.sums - left_out.squares) / len(left_out.totals)
             ),
         }
     )
