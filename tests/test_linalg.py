@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
-from genevalcli.linalg import schedule
+from genevalcli.linalg import ordering, schedule
 from genevalcli.linalg.cholesky import Factor
 from genevalcli.linalg.ordering import fill_reducing_order
 from genevalcli.linalg.rank import LeastSquares
@@ -85,12 +85,15 @@ def test_a_dense_block_is_split_into_panels_of_bounded_width():
     assert_allclose(factor.diagonal, np.diag(np.linalg.inv(matrix)))
 
 
-def test_ordering_keeps_a_grid_sparse_and_honours_last():
+def test_ordering_keeps_a_grid_sparse_and_honours_last(monkeypatch):
     line = sp.diags_array([1, 1, 1], offsets=[-1, 0, 1], shape=(60, 60), dtype=float)
     grid = sp.csr_array(sp.kronsum(line, line))
     sizes, last = np.ones(3600, np.int64), np.arange(3600) < 2
     order = fill_reducing_order(grid, sizes, last)
     assert sorted(order) == list(range(3600))
+    monkeypatch.setattr(ordering, "LEAST_EDGES", 100)
+    with using_threads(3):
+        assert list(fill_reducing_order(grid, sizes, last)) == list(order)
     assert list(order[-2:]) == [0, 1]
     assert analyse(grid, sizes).stored < 0.8 * 3600 * 60  # The natural order fills the band.
 

@@ -1,16 +1,20 @@
 """A fill-reducing order: minimum degree for the sparse fringe, nested dissection for the core."""
 
 import ctypes
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Flags, Ints, Longs, kernel
+from genevalcli.machine import granted_threads, in_parallel
 
 FRINGE_DEGREE = 40
 # A core this small is factorised as fast as it could be dissected.
 SMALL_CORE = 300
 METIS_OK = 1
+# Threads rewrite parts of the graph. Each maps room for the whole round's fill.
+MOST_PARTS, LEAST_EDGES = 4, 200_000
 
 
 def fill_reducing_order(graph: sp.csr_array, sizes: Longs, last: Flags) -> Longs:
@@ -79,13 +83,28 @@ def _independent_set(starts: Longs, neighbours: Ints, candidates: Longs) -> Flag
     return chosen
 
 
-@kernel
 def _remove(starts: Longs, neighbours: Ints, leaving: Flags, fill: bool) -> tuple[Longs, Ints]:
     """The renumbered graph without some nodes. With `fill`, each one's neighbours are joined."""
+    parts = min(granted_threads.get(), MOST_PARTS, len(neighbours) // LEAST_EDGES)
+    rewrite = partial(_rewrite, starts, neighbours, leaving, fill)
+    if parts < 2:
+        lengths, lists = rewrite(0, len(leaving))
+    else:
+        cuts = np.searchsorted(starts, len(neighbours) * np.arange(parts) / parts)
+        found = in_parallel(rewrite, cuts, [*cuts[1:], len(leaving)])
+        lengths, lists = map(np.concatenate, zip(*found, strict=True))
+    return np.concatenate([[0], np.cumsum(lengths)]), lists
+
+
+@kernel
+def _rewrite(
+    starts: Longs, neighbours: Ints, leaving: Flags, fill: bool, low: int, high: int
+) -> tuple[Longs, Ints]:
+    """For the nodes from `low` to `high` that stay: the lengths of their lists, and the lists."""
     count = len(leaving)
     renamed = np.empty(count, np.int32)
     kept = 0
-    room = len(neighbours) + 1
+    room = starts[high] - starts[low] + 1
     for node in range(count):
         renamed[node] = -1 if leaving[node] else kept
         if not leaving[node]:
@@ -93,14 +112,14 @@ def _remove(starts: Longs, neighbours: Ints, leaving: Flags, fill: bool) -> tupl
         elif fill:
             room += (starts[node + 1] - starts[node]) ** 2
 
-    new_starts = np.zeros(kept + 1, np.int64)
+    lengths = np.zeros(high - low, np.int64)
     new_neighbours = np.empty(room, np.int32)
     seen_from = np.zeros(kept, np.int32)
-    end = 0
-    for node in range(count):
+    end = done = 0
+    for node in range(low, high):
         if leaving[node]:
             continue
-        stamp = renamed[node] + 1
+        stamp, begin = renamed[node] + 1, end
         seen_from[stamp - 1] = stamp
         for edge in range(starts[node], starts[node + 1]):
             via = neighbours[edge]
@@ -108,9 +127,10 @@ def _remove(starts: Longs, neighbours: Ints, leaving: Flags, fill: bool) -> tupl
             if renamed[via] < 0:
                 first, stop = starts[via], starts[via + 1] if fill else 0
             for step in range(first, stop):
-                other = renamed[neighbours[step]]
-                new_neighbours[end] = other
+                other = np.uint32(renamed[np.uint32(neighbours[np.uint64(step)])])
+                new_neighbours[np.uint64(end)] = other
                 end += seen_from[other] != stamp
                 seen_from[other] = stamp
-        new_starts[stamp] = end
-    return new_starts, new_neighbours[:end]
+        lengths[done] = end - begin
+        done += 1
+    return lengths[:done], new_neighbours[:end]
