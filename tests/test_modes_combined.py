@@ -1,5 +1,7 @@
 """The posterior mode with every kind of term, with approximate reliabilities, and resumed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,6 +12,7 @@ from test_laplace import BINARY, families
 from test_modes import Scored
 
 import genevalcli
+from genevalcli.engines.modes import fitting
 
 
 def logistic(seed, **forced):
@@ -68,6 +71,18 @@ def test_heavy_tailed_mendelian_terms_suit_every_pedigree(kind):
         for one in ("direct", "pcg")
     )
     assert_allclose(iterated, direct, atol=2e-4)
+
+
+def test_an_iterative_start_ends_with_the_same_exact_reliabilities(monkeypatch):
+    case, plan = Scored("gaussian", "ordinal"), fitting._plan
+    direct = genevalcli.run(case.config())
+    monkeypatch.setattr(
+        fitting, "_plan", lambda *given: replace(plan(*given), starts_iteratively=True)
+    )
+    both = genevalcli.run(case.config())
+    assert both.run["reliability"] == "exact"
+    for kind in ("ebv", "rel"):
+        assert_allclose(case.columns(both, kind), case.columns(direct, kind), atol=1e-5)
 
 
 def test_approximate_reliabilities_use_the_weights_at_the_mode(root):
