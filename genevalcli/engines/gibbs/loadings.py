@@ -5,15 +5,20 @@ Each entry of Λ has a standard normal prior, in units of the phenotypic SD.
 
 import numpy as np
 
+from genevalcli.compiled import Floats2
 from genevalcli.engines.gibbs.covariances import FLOOR
 from genevalcli.engines.gibbs.plan import State
 from genevalcli.equations.system import System
 
 
+def loadings_of(matrix: Floats2, rank: int) -> Floats2:
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.sqrt(np.maximum(values - FLOOR, 1e-30)))[:, -rank:]
+
+
 def draw_loadings(system: System, state: State, index: int, generator: np.random.Generator) -> None:
     design, term = system.design, system.model.random[index]
-    values, vectors = np.linalg.eigh(system.matrices[index])
-    loadings = (vectors * np.sqrt(np.maximum(values - FLOOR, 0)))[:, -(term.covariance.rank or 0) :]
+    loadings = loadings_of(system.matrices[index], term.covariance.rank or term.width)
     # Given G, every rotation of the loadings is equally likely.
     rotation, triangle = np.linalg.qr(generator.standard_normal((loadings.shape[1],) * 2))
     loadings = loadings @ (rotation * np.sign(np.diag(triangle)))
