@@ -147,7 +147,8 @@ def _commands(bench: Bench, animals: int) -> Iterator[tuple[str, list, Callable[
             lambda made=made: writing(made) + 10 * animals / rates().draws,
         )
     if animals == SMALL:  # It reads only the records of the runs.
+        shared = ("-q", "--set", "model.fixed=[sex]")
         fits = [folder / "full", folder / "reduced"]
-        for fit, more in zip(fits, ([], ["--set", "model.random={}"]), strict=True):
-            timed(sys.executable, "-m", "genevalcli", "run", config, "-q", "-o", fit, *more)
+        for fit, more in zip(fits, (["--set", "model.random.hys.column=hys"], []), strict=True):
+            timed(sys.executable, "-m", "genevalcli", "run", config, "-o", fit, *shared, *more)
         yield "`compare`", ["compare", *fits], lambda: 0.0
