@@ -91,6 +91,17 @@ def test_each_kind_of_prior(sample, prior, log_prior):
     assert_agrees(results.variance_components, means(density, between, within))
 
 
+def test_a_half_t_prior_keeps_its_margins_beside_a_covariance_held_at_zero():
+    """One level, confounded with the means, leaves the posterior equal to the prior."""
+    data = pd.DataFrame(np.random.default_rng(1).normal(size=(6, 3)), columns=["a", "b", "c"])
+    pen = {"prior": {"half_t": {"scale": 1, "df": 30}}, "hold": [["a", "c", 0]]}
+    model = {"traits": ["a", "b", "c"], "random": {"pen": pen}}
+    model["residual"] = {"variance": np.eye(3), "estimate": False}
+    results = sampler("collapsed", 1500)(data.assign(pen=1), model)
+    deviations = np.sqrt(results.samples.filter(regex="^variance:pen:[ac]$"))
+    assert_allclose(deviations.mean(), stats.t(30).expect(abs), atol=0.12)
+
+
 def test_thresholds(sample):
     trait = {"name": "y", "type": "ordinal", "categories": [1, 2, 3]}
     results = sample({"y": np.repeat([1, 2, 3], [10, 6, 4])}, {"traits": [trait]})

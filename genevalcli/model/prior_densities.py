@@ -1,6 +1,7 @@
 """Priors as distributions that sum to one: their densities, and draws from them.
 
-Where entries of a block are held, its prior is the conditional one given those values.
+Where entries of a block are held, its prior is the conditional one given those values. A half-t or
+expanded prior is improper given a covariance of zero, and is taken given a correlation of zero.
 """
 
 import math
@@ -37,6 +38,8 @@ def log_kernel(prior: InverseWishart, matrices: Floats3) -> Floats:
     total += np.sum(inverses * prior.sums_of_squares, axis=(1, 2))
     lengths = np.sum(inverses @ prior.spread * prior.spread, axis=1)
     total += (prior.df + 1) * np.log1p(np.abs(lengths)).sum(axis=1)
+    if prior.spread.any():
+        total -= np.sum(np.log(units) * (matrices == 0), axis=(1, 2))
     return np.where(possible, -total / 2, -np.inf)
 
 
@@ -57,11 +60,6 @@ def why_improper(covariance: Covariance) -> str | None:
     prior = covariance.prior
     if not prior or prior.kind == "flat":
         return "is flat" if covariance.estimated and not covariance.rank else None
-    for block in covariance.blocks() if prior.spread.any() else ():
-        free, held = _own(covariance, block)
-        # Such a variance can vanish, and near zero the density of its root is then 1 / x.
-        if (np.diag(free) & ~free.all(axis=1) & ~(held * ~free).any(axis=1)).any():
-            return f"is {prior.kind} with a covariance held at 0, which has no finite total"
     return None
 
 

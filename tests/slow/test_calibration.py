@@ -17,6 +17,7 @@ import genevalcli
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")]
 ANIMALS, RECORDS, DRAWS = 16, 36, 19
 DATA_SETS = 100
+WATCHED = [3, ANIMALS - 1]  # The last has no records and no progeny.
 THINNING = {"single-site": 24, "blocked": 14, "collapsed": 8}
 DF, SCALE = 8, np.array([[0.6, 0.2], [0.2, 0.6]])
 KINDS = {
@@ -114,13 +115,14 @@ def simulate(generator, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_calibration(kind, sampler):
     generator, thin = np.random.default_rng(list(f"{kind} {sampler}".encode())), THINNING[sampler]
-    ranks, errors = [], []
+    ranks = []
     while len(ranks) < DATA_SETS:
         if not (simulated := simulate(generator, kind)):
             continue
         config, truth, values = simulated
         gibbs = {"sampler": sampler, "chains": 1, "seed": len(ranks), "thin": thin}
         gibbs |= {"burn_in": 4 * thin, "iterations": (4 + DRAWS) * thin}
+        gibbs["draws_of"] = [f"a{animal}" for animal in WATCHED]
         results = genevalcli.run(config | {"gibbs": gibbs})
         draws = {
             name: results.samples.filter(
@@ -129,20 +131,17 @@ def test_calibration(kind, sampler):
             for name in truth
         }
         ranks.append([(draws[name] < value).sum() for name, value in truth.items()])
-        table = results.breeding_values.set_index("animal").loc[config["pedigree"].animal]
-        errors.append(
-            (table[["ebv_x", "ebv_y"]].to_numpy() - values) / table[["se_x", "se_y"]].to_numpy()
-        )
+        for animal in WATCHED:
+            own = results.animal_draws.query(f"animal == 'a{animal}'")[["value_x", "value_y"]]
+            assert len(own) >= DRAWS
+            evenly = np.linspace(0, len(own) - 1, DRAWS).round().astype(int)
+            ranks[-1] += (own.iloc[evenly] < values[animal]).sum().tolist()
 
     ranks = np.array(ranks)
     even = stats.chisquare([np.bincount(own // 4, minlength=5) for own in ranks.T], axis=1).pvalue
     centred = 2 * stats.norm.sf(
         np.abs(ranks.mean(axis=0) - DRAWS / 2) / np.sqrt((20**2 - 1) / 12 / DATA_SETS)
     )
-    smallest, spread = min(*even, *centred), np.mean(np.square(errors))
-    print(
-        f"\n{kind}, {sampler}: smallest of {2 * len(even)} p-values {smallest:.4f}, {spread=:.2f}"
-    )
+    smallest = min(*even, *centred)
+    print(f"\n{kind}, {sampler}: smallest of {2 * len(even)} p-values {smallest:.4f}")
     assert smallest > 0.001 / len(even)
-    # The SDs come from 19 draws, which widens the standardised errors by a fifth or so.
-    assert 0.85 < spread < 1.4

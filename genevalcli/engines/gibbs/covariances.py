@@ -152,6 +152,11 @@ def log_density(
         total -= (df + 1) / 2 * np.log1p(_spread_length(blocks.spread[block], i, work[1], size))
         for j in range(size):
             own = squares[members[max(i, j)], members[min(i, j)]] if seen else 0.0
+            # A mixture is conditioned on a correlation of zero, since it is improper given a
+            # covariance of zero.
+            apart = not blocks.free[block, i, j] and matrix[members[i], members[j]] == 0
+            if apart and blocks.spread[block, 0, 0] != 0:
+                total += np.log(matrix[members[i], members[i]]) / 2
             total -= work[1, i, j] * (blocks.sums_of_squares[block, i, j] + own) / 2
     return total
 
