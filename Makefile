@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS ?= build/peers
 CONDA ?= micromamba
+# The tests of samples.csv look there for R.
+export PEERS
 
 # The tests' own matrices are small, and idle BLAS threads would only get in the way.
 test verify: export OPENBLAS_NUM_THREADS := 1

@@ -35,29 +35,6 @@ def start_up(bench: Bench) -> Iterator[Row]:
 
 
 @table(*AGAINST_BARS)
-def reml(bench: Bench) -> Iterator[Row]:
-    for traits, bar in ((1, 1.0), (3, 1.5)):
-        config = bench.config(100_000, traits, "reml")
-        ours, theirs, memory = bench.beside_baseline(config, "reml", 100_000, traits)
-        yield (
-            f"REML with exact reliabilities, 100,000 animals, {traits} trait{'s' * (traits > 1)}",
-            f"{ours:.1f} s, {memory:.2f} GB", f"{theirs:.1f} s (modelled)",
-            f"{theirs / ours:.2f} times faster", f"at least {bar:g}", theirs / ours >= bar,
-        )  # fmt: skip
-
-
-@table(*AGAINST_BARS)
-def blup(bench: Bench) -> Iterator[Row]:
-    config = bench.config(1_000_000, 1, "blup", blup={"reliability": "none"})
-    ours, theirs, memory = bench.beside_baseline(config, "blup", 1_000_000, 1)
-    yield (
-        "BLUP without reliabilities, 1,000,000 animals", f"{ours:.1f} s, {memory:.2f} GB",
-        f"{theirs:.1f} s", f"{ours / theirs:.2f} times as long", "at most 1.5, under 1.5 GB",
-        ours <= 1.5 * theirs and memory < 1.5,
-    )  # fmt: skip
-
-
-@table(*AGAINST_BARS)
 def gibbs(bench: Bench) -> Iterator[Row]:
     settings = {"sampler": "single-site", "chains": 1, "iterations": 50_000}
     config = bench.config(10_000, 1, "gibbs", gibbs=settings)

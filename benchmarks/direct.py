@@ -25,14 +25,14 @@ Tables = tuple[pd.DataFrame, pd.DataFrame]
 
 @table(*AGAINST_BARS)
 def reml_at_scale(bench: Bench) -> Iterator[Row]:
-    for animals, traits in ((300_000, 1), (100_000, 3)):
+    for animals, traits, bar in ((100_000, 1, 1), (300_000, 1, 3), (100_000, 3, 3)):
         config = bench.config(animals, traits, "reml")
         ours, theirs, memory = bench.beside_baseline(config, "reml", animals, traits)
         size = f"{animals:,} animals, {traits} trait{'s' * (traits > 1)}"
         yield (
             f"REML with exact reliabilities, {size}",
             f"{ours:.1f} s, {memory:.2f} GB", f"{theirs:.1f} s (modelled)",
-            f"{theirs / ours:.2f} times faster", "at least 3", theirs / ours >= 3,
+            f"{theirs / ours:.2f} times faster", f"at least {bar}", theirs / ours >= bar,
         )  # fmt: skip
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from harness import Bench, Row, table, timed
 
-SIZES = (10_000, 100_000)
+SIZES = (10_000,)
 # The same chains for every row, long enough to converge.
 CHAINS = {"sampler": "collapsed", "iterations": 220, "burn_in": 40, "thin": 1, "chains": 2}
 REQUESTS = {

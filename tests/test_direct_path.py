@@ -18,11 +18,11 @@ from genevalcli.equations import canonical
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.system import System
-from genevalcli.evaluation import Clock, prepare
 from genevalcli.io.checkpoint import CheckpointFile
 from genevalcli.linalg import schedule
 from genevalcli.machine import using_threads
 from genevalcli.model.pruning import informative_levels, pruned
+from genevalcli.preparation import Clock, prepare
 
 INFERENCE = {"tests": True, "residuals": True, "means": ["herd"]}
 

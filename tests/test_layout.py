@@ -4,7 +4,7 @@ LAYERS = [
     "version", "errors", "ranks", "stopping", "checkpoints", "grants", "kernel_cache", "compiled",
     "machine", "progress", "linalg", "io", "config", "pedigree",
     "simulation", "model", "equations", "engines", "results", "inference",
-    "evaluation", "checking", "pedigree_analysis", "starter", "cli",
+    "preparation", "evaluation", "checking", "pedigree_analysis", "starter", "cli",
 ]  # fmt: skip
 
 

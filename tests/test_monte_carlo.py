@@ -17,8 +17,8 @@ from genevalcli.engines.reml.likelihood import Likelihood
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.parts import Part
-from genevalcli.evaluation import Clock, engine_options, prepare
 from genevalcli.model.spectral import in_spectral_form
+from genevalcli.preparation import Clock, engine_options, prepare
 
 FEW = {"algorithm": "monte-carlo", "samples": 25}
 

@@ -13,7 +13,7 @@ from genevalcli.config.loading import load_config
 from genevalcli.engines.reliability import absorption, batches, propagation
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
-from genevalcli.evaluation import Clock, prepare
+from genevalcli.preparation import Clock, prepare
 
 APPROXIMATE = ["blup.reliability=approximate"]
 

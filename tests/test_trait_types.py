@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from genevalcli.config.loading import load_config
 from genevalcli.errors import InputError
-from genevalcli.evaluation import Clock, prepare
+from genevalcli.preparation import Clock, prepare
 from genevalcli.starter.writing import remaining_fault, write_config
 
 RECORDS = """\

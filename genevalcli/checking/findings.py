@@ -18,16 +18,16 @@ from genevalcli.engines.reml.fitting import forecast_reml, identification, prune
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.system import System
-from genevalcli.evaluation import (
+from genevalcli.evaluation import thread_limit
+from genevalcli.grants import MEBIBYTE
+from genevalcli.machine import available_memory, held_memory, peak_memory
+from genevalcli.preparation import (
     Clock,
     Prepared,
     engine_options,
     output_folder,
     prepare,
-    thread_limit,
 )
-from genevalcli.grants import MEBIBYTE
-from genevalcli.machine import available_memory, held_memory, peak_memory
 from genevalcli.results.priors import prior_record
 from genevalcli.results.record import run_counts
 

@@ -1,0 +1,139 @@
+"""A run before anything is solved: its inputs read and checked, and its model built."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from genevalcli.config.loading import LoadedConfig
+from genevalcli.config.sampling import PosteriorRequests
+from genevalcli.config.schema import Config
+from genevalcli.engines.blup import BlupOptions
+from genevalcli.engines.gibbs.sampling import GibbsOptions
+from genevalcli.engines.reml.fitting import RemlOptions
+from genevalcli.inference.posterior.answers import Posterior, posterior_table_names
+from genevalcli.inference.requests import Inference
+from genevalcli.io.output import (
+    check_folder,
+)
+from genevalcli.model.building import Description, build_model
+from genevalcli.model.forgetting import forget_what_was_modelled, forget_what_was_read
+from genevalcli.model.form import Model
+from genevalcli.model.records import read_records
+from genevalcli.results.parameters import Definitions
+from genevalcli.results.trait_tables import trait_table_names
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Everything read and checked, and nothing solved."""
+
+    config: Config
+    model: Model
+    description: Description
+    definitions: Definitions
+    inference: Inference
+    posterior: Posterior
+    start: Path | None  # the earlier results that the iterative solver starts from
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(self.description.checksums)
+
+    @property
+    def sampling(self) -> GibbsOptions:
+        return replace(engine_options(self.config)[2], requests=self.posterior.requests)
+
+
+def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepared:
+    config = loaded.config
+    with clock.stage("read"):
+        records = read_records(config, loaded.folder)
+        forget_what_was_read(config, records)
+    with clock.stage("model"):
+        model, description = build_model(config, records, loaded.folder)
+        definitions = Definitions(model, description, config.inference.functions)
+        inference = Inference(config, model, description)
+        posterior = Posterior(config, model, description, loaded.folder)
+    start = loaded.folder / Path(config.blup.start).expanduser() if config.blup.start else None
+    prepared = Prepared(config, model, description, definitions, inference, posterior, start)
+    if folder:
+        check_folder(folder, _table_names(config), prepared.inputs)
+    forget_what_was_modelled(config, records, model)
+    return prepared
+
+
+def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptions]:
+    return (
+        BlupOptions(**config.blup.model_dump(exclude={"start"})),
+        RemlOptions(**config.reml.model_dump()),
+        GibbsOptions(
+            solver=config.blup.solver,
+            set_length=config.gibbs.set_length(),
+            **config.gibbs.model_dump(exclude={"iterations", *PosteriorRequests.model_fields}),
+        ),
+    )
+
+
+def checkpoint_identity(prepared: Prepared) -> dict[str, str]:
+    """What a checkpoint depends on. Limits, and what is asked of the results, may change."""
+    inputs = list(prepared.description.checksums.values())
+
+    def note_frame(frame: Any) -> None:
+        from pandas.util import hash_pandas_object
+
+        rows = hash_pandas_object(frame, index=False).to_numpy()
+        inputs.append(f"{list(frame.columns)} {hashlib.sha256(rows).hexdigest()}")
+
+    free: dict[str, Any] = dict.fromkeys(["output", "report", "inference"], True)
+    free |= {section: {"max_iterations", "start"} for section in ("blup", "reml")}
+    free["gibbs"] = {"max_minutes", "score_draws"}
+    settings = prepared.config.model_dump(mode="json", exclude=free, fallback=note_frame)
+    return {
+        subject: hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        for subject, content in {"another model": settings, "other inputs": inputs}.items()
+    }
+
+
+def output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) -> Path | None:
+    if output is not None:
+        return Path(output).expanduser()
+    if loaded.file or "output" in loaded.config.model_fields_set:
+        return Path(os.path.normpath(loaded.folder / Path(loaded.config.output).expanduser()))
+    return None
+
+
+def _table_names(config: Config) -> list[str]:
+    names = ["variance_components", "genetic_parameters", "fixed_effects", "random_effects"]
+    effects, inference = config.model.random.values(), config.inference
+    optional = {
+        "breeding_values": any(one.genetic for one in effects),
+        "curves": any(one.curve for one in effects),
+        "samples": config.method == "gibbs",
+        "fixed_tests": inference.tests,
+        "adjusted_means": inference.means,
+        "contrasts": inference.contrasts,
+        "residuals": inference.residuals,
+    }
+    names += trait_table_names(config) + posterior_table_names(config)
+    return [*names, "record_notes", *(name for name, wanted in optional.items() if wanted)]
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._start = time.perf_counter()
+        self._stages: dict[str, float] = {}
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._stages[name] = round(time.perf_counter() - start, 3)
+
+    def seconds(self) -> dict[str, float]:
+        return self._stages | {"total": round(time.perf_counter() - self._start, 3)}
