@@ -1,5 +1,7 @@
 """Every sampler against quadrature, for each kind of trait and prior."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,7 +119,7 @@ def test_a_binary_sire_model_under_the_default_prior(sample):
     variance = np.exp(variance)
     liability = mean[..., None] + np.sqrt(variance)[..., None] * NODES
     density = stats.t.logpdf(np.sqrt(variance), 4) + np.log(variance) / 2
-    density -= np.log1p(variance) / 2  # The mean is flat in units of the total SD.
+    density -= np.log1p(variance / 8) / 2  # The mean is flat in units of what 8 records share.
     for count in cases:
         chances = count * log_ndtr(liability) + (8 - count) * log_ndtr(-liability)
         density += logsumexp(chances, axis=-1, b=WEIGHTS)
@@ -138,6 +140,51 @@ def test_one_binary_record_each_does_not_drift():
     assert_agrees(rows_of(results, "variance_ratio"), [np.mean(1 - 1 / (1 + deviations**2))])
     with pytest.raises(InputError, match=r"flat priors on 6 fixed .* `df` well above 6"):
         sample(data, model | {"random": {"animal": {"prior": prior}}})
+
+
+def test_many_fixed_herds_leave_the_variance_of_large_families_where_laplace_has_it():
+    generator, sire, herd = np.random.default_rng(1), np.arange(3000) % 30, np.arange(3000) // 20
+    sire = generator.permutation(sire)
+    liability = generator.normal(0, 0.15**0.5, 30)[sire] + generator.normal(size=3000)
+    data = {"b": 1 * (liability > 0), "sire": sire, "herd": herd}
+    model = {"traits": [BINARY], "fixed": "herd", "random": {"sire": {}}}
+    sample = sampler("collapsed", 300)
+    sampled, fitted = (sample(data, model, method=name) for name in ("gibbs", "reml"))
+    median, laplace = (
+        sampled.variance_components["median"][0],
+        fitted.variance_components.estimate[0],
+    )
+    assert 0.9 * laplace < median < 1.25 * laplace
+
+
+@pytest.mark.parametrize("name", ["single-site", "collapsed"])
+def test_a_reduced_rank_does_not_drift_either(name):
+    generator, herd = np.random.default_rng(1), np.arange(300) // 10
+    data = {"y": generator.normal(size=300), "b": np.arange(300) % 2, "herd": herd}
+    model = {"traits": ["y", BINARY], "fixed": "herd"}
+    model["random"] = {"own": {"structure": {"rank": 1}}}
+    model["residual"] = {"variance": np.eye(2), "estimate": False}
+    results = sampler(name, 400)(data | {"own": np.arange(300)}, model)
+    # With a flat prior on the 30 herds it would settle near 30.
+    assert results.samples["variance:own:b"].median() < 3
+
+
+def test_counts_without_a_residual():
+    counts, pen = np.array([0, 1, 3, 2, 9, 6, 4, 1]), np.arange(8) // 2
+    mean, variance = grid((-4, 5, 90), (-3.5, 3, 90))
+    variance = np.exp(variance)
+    steps = np.linspace(-6, 6, 161)
+    rates = np.exp(mean[..., None] + np.sqrt(variance)[..., None] * steps)
+    density = log_inverse_gamma(variance, 0.5, 6)
+    for total in counts.reshape(4, 2).sum(axis=1):
+        density += logsumexp(stats.poisson.logpmf(total, 2 * rates) - steps**2 / 2, axis=-1)
+    model = {
+        "traits": [{"name": "y", "type": "count"}],
+        "random": {"pen": {"prior": {"scale": 0.5, "df": 6}}},
+        "residual": {"variance": 0, "estimate": False},
+    }
+    results = sampler("auto", 800)({"y": counts, "pen": pen}, model)
+    assert_agrees(results.variance_components, means(density, variance))
 
 
 def test_a_gaussian_and_a_binary_trait_with_records_missing(sample):
@@ -227,23 +274,30 @@ def test_a_student_t_residual_discounts_an_outlier(sample):
     assert_allclose(results.downweighted_records.record_weight, [0.08108], rtol=sample.error)
 
 
-@pytest.mark.parametrize("part", ["residual", "pen"])
-def test_estimated_degrees_of_freedom(sample, part):
-    y = np.array([-0.4, 0.1, 0.3, -0.2, 0.9, -1.1, 0.5, 0.0, 7.0, -4.5, 0.2, -0.6])
+OUTLYING = np.array([-0.4, 0.1, 0.3, -0.2, 0.9, -1.1, 0.5, 0.0, 7.0, -4.5, 0.2, -0.6])
+
+
+@cache
+def scale_and_df(part):
     mean, scale, df = grid((-2, 2.5, 31), (-3, 3, 41), (-4, 5.5, 41))
     scale, df = np.exp(scale), 2 + np.exp(df)
     density = (
         log_inverse_gamma(scale, 0.5, 6) + stats.gamma.logpdf(df - 2, 2, scale=10) + np.log(df - 2)
     )
     errors = 0.4 * NODES * (part == "pen")
-    for value in y:
+    for value in OUTLYING:
         around = (df[..., None], mean[..., None], np.sqrt(scale)[..., None])
         density += logsumexp(stats.t.logpdf(value - errors, *around), axis=-1, b=WEIGHTS)
+    return means(density, scale, df)
+
+
+@pytest.mark.parametrize("part", ["residual", "pen"])
+def test_estimated_degrees_of_freedom(sample, part):
     heavy = {"distribution": "student-t", "prior": {"scale": 0.5, "df": 6}}
     model = {"traits": "y", "residual": heavy}
     if part == "pen":
         model |= {"random": {"pen": heavy}, "residual": {"variance": 0.16, "estimate": False}}
-    results = sample({"y": y, "pen": np.arange(12)}, model)
-    expected = means(density, scale, df)
+    results = sample({"y": OUTLYING, "pen": np.arange(12)}, model)
+    expected = scale_and_df(part)
     assert_agrees(results.variance_components, expected[:1])
     assert_agrees(rows_of(results, "degrees_of_freedom"), expected[1:])

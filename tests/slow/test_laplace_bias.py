@@ -8,6 +8,7 @@ from scipy import stats
 import genevalcli
 from genevalcli.engines.modes import laplace
 
+pytestmark = pytest.mark.slow
 LEVELS = 3000
 
 

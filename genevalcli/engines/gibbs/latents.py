@@ -9,10 +9,10 @@ import numpy as np
 from genevalcli.compiled import Floats, Longs
 from genevalcli.engines.gibbs import truncated
 from genevalcli.engines.gibbs.truncated import LOG_ROOT_TWO_PI
+from genevalcli.engines.modes.cells import counted
 from genevalcli.model.form import Categories, Counts, Limits, Model
 
 THRESHOLD_STEPS = 2
-_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 
 
 class Bounded:
@@ -156,13 +156,9 @@ class Counted:
     def tilted(
         self, centre: Floats, spread: Floats, thresholds: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        mode, width = self._peak(centre, spread)
-        top = self._log_density(mode, centre, spread)
-        heights = self._log_density(mode + width * _NODES[:, None], centre, spread) - top
-        weights = np.exp(heights + (_NODES**2 / 2 + np.log(_NODE_WEIGHTS))[:, None])
-        total = weights.sum(axis=0)
-        mean, square = _NODES @ weights / total, _NODES**2 @ weights / total
-        return top + np.log(total * width), mode + width * mean, width**2 * (square - mean**2)
+        variance = spread**2
+        own = counted(self._counts, centre + self._offset, variance)
+        return own.value, centre + variance * own.slope, variance * (1 - variance * own.weight)
 
 
 Latent = Bounded | Counted

@@ -1,17 +1,20 @@
 """The scale on which a categorical trait's fixed effects and thresholds have their flat prior.
 
-Records fix those p numbers only in units of the liability's total SD, s. Flat on the liability
-itself, they multiply the likelihood of the variances by about s^p. That pushes heritability up,
-and with one record an animal it leaves the posterior improper, so that chains drift to h² = 1.
-Under the default priors they are therefore flat in units of s, which is a factor of s^-p.
+Records fix those p numbers only in units of s, the SD of what other records cannot reveal of a
+liability. Flat on the liability itself, they multiply the likelihood of the variances by about s^p.
+That pushes heritability up, and with one record an animal it leaves the posterior improper, so that
+chains drift to h² = 1. Under the default priors they are therefore flat in units of s, which is a
+factor of s^-p. In large families s is near 1, and the factor does next to nothing.
 """
 
 from itertools import product
 
 import numpy as np
+import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.model.form import Categories, Model, RandomTerm, Term
+from genevalcli.model.relationship import RootedRelationship
 
 
 def flat_parameters(model: Model, outcome: Categories) -> int:
@@ -29,7 +32,9 @@ def scaling_terms(model: Model, outcome: Categories) -> dict[int, RandomTerm]:
     return {
         index: term
         for index, term in enumerate(model.random)
-        if term.covariance.prior and _components(term, outcome) and not term.stands_for_fixed
+        if (term.covariance.prior or term.covariance.rank)
+        and _components(term, outcome)
+        and not term.stands_for_fixed
     }
 
 
@@ -39,7 +44,7 @@ def standardised_traits(model: Model) -> list[Categories]:
         one
         for one in categorical
         if any(
-            term.covariance.prior and term.covariance.prior.default
+            not term.covariance.prior or term.covariance.prior.default
             for term in scaling_terms(model, one).values()
         )
     ]
@@ -58,9 +63,23 @@ def scale_weights(model: Model) -> tuple[Floats3, Floats]:
                     values = (
                         1.0 if one.values is None else one.values[rows] for one in (this, that)
                     )
-                    own[index, this.component, that.component] += np.mean(np.multiply(*values))
+                    shares = np.multiply(*values) * _unshared(term, term.slots[this.slot][rows])
+                    own[index, this.component, that.component] += shares.mean()
     powers = np.array([flat_parameters(model, one) for one in traits], float)
     return weights.reshape(len(traits), len(model.covariances), size**2), powers
+
+
+def _unshared(term: RandomTerm, levels: np.ndarray) -> Floats:
+    """By record: the share of its level's variance that other records do not reveal."""
+    records, own = np.bincount(levels, minlength=term.levels), np.ones(term.levels)
+    if not isinstance(term.relationship, RootedRelationship):
+        own /= term.relationship.precision_diagonal
+    else:  # Its Mendelian variance, and its share of each parent's.
+        root, groups = term.relationship.root, term.relationship.groups
+        parents = sp.tril(root, groups - 1).tocsr()
+        progeny = (parents != 0).T @ (1.0 * (records[groups:] > 0))
+        own[groups:] = (1 + parents**2 @ (1 / np.maximum(progeny, 1))) / root.diagonal(groups) ** 2
+    return own[levels] / records[levels]
 
 
 def _components(term: Term, outcome: Categories) -> list[int]:

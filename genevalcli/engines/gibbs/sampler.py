@@ -158,7 +158,7 @@ class Sampler:
 
     def draw_loadings(self) -> None:
         for index in self._reduced_ranks:
-            draw_loadings(self.system(), self.state, index, self.generator)
+            draw_loadings(self.system(), self.state, index, self.scheme.blocks, self.generator)
 
     def run_kernel(
         self, sweeping: bool, settling: bool = False, thin: int = 1, count: int = 1

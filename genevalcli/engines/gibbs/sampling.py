@@ -51,13 +51,15 @@ def gibbs(
 
     furthest = max([choice.first, *(chain.stretch for chain in chains)])
     stretch = ranks.broadcast(max(ranks.gather(furthest), default=None))
+    pool = None  # If time runs out in a longer burn-in, the draws before it still serve.
     while stretch:
         _advance(model, choice, chains, stretch, deadline)
-        by_rank, pool = ranks.gather([chain.kept for chain in chains]), None
+        by_rank, latest = ranks.gather([chain.kept for chain in chains]), None
         if by_rank:
             kept = [by_rank[at % ranks.size][at // ranks.size] for at in range(options.chains)]
-            pool = Pool.of(model, kept, stretch, choice.thin, monitor)
-        stretch = ranks.broadcast(_next_stretch(pool, options) if pool else None)
+            latest = Pool.of(model, kept, stretch, choice.thin, monitor)
+        pool = latest or pool
+        stretch = ranks.broadcast(_next_stretch(latest, options) if latest else None)
     cut_short = not all(ranks.broadcast(ranks.gather(all(chain.finished for chain in chains))))
     if cut_short:
         for chain in chains:

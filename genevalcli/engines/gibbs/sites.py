@@ -88,7 +88,7 @@ def matched(
         trait, rows, before = one.latent.trait, one.latent.rows, one.spread**2
         chances, mean, after = one.latent.tilted(one.centre, one.spread, thresholds[trait])
         exact = before * after / np.maximum(before - after, before / VAGUEST)
-        unit = min(matrix[trait, trait] for matrix in residuals)
+        unit = max(min(matrix[trait, trait] for matrix in residuals), 1e-3)
         rounded = unit * np.expm1(NOISE_STEP * np.round(np.log1p(exact / unit) / NOISE_STEP))
         noise[rows, trait] = rounded
         response[rows, trait] = mean + (mean - one.centre) * rounded / before
