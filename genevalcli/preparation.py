@@ -18,6 +18,7 @@ from genevalcli.engines.gibbs.sampling import GibbsOptions
 from genevalcli.engines.reml.fitting import RemlOptions
 from genevalcli.inference.posterior.answers import Posterior, posterior_table_names
 from genevalcli.inference.requests import Inference
+from genevalcli.io.files import home_expanded
 from genevalcli.io.output import (
     check_folder,
 )
@@ -60,7 +61,7 @@ def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepar
         definitions = Definitions(model, description, config.inference.functions)
         inference = Inference(config, model, description)
         posterior = Posterior(config, model, description, loaded.folder)
-    start = loaded.folder / Path(config.blup.start).expanduser() if config.blup.start else None
+    start = loaded.folder / home_expanded(config.blup.start) if config.blup.start else None
     prepared = Prepared(config, model, description, definitions, inference, posterior, start)
     if folder:
         check_folder(folder, _table_names(config), prepared.inputs)
@@ -102,9 +103,9 @@ def checkpoint_identity(prepared: Prepared) -> dict[str, str]:
 
 def output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) -> Path | None:
     if output is not None:
-        return Path(output).expanduser()
+        return home_expanded(output)
     if loaded.file or "output" in loaded.config.model_fields_set:
-        return Path(os.path.normpath(loaded.folder / Path(loaded.config.output).expanduser()))
+        return Path(os.path.normpath(loaded.folder / home_expanded(loaded.config.output)))
     return None
 
 

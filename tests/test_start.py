@@ -45,6 +45,22 @@ def test_last_week_had_fewer_animals_herds_and_traits(tmp_path):
     assert warm[:, 0].mean() < cold[:, 0].mean()
 
 
+def test_a_start_on_another_scale_changes_no_result(tmp_path):
+    study = Study.random(1)
+    huge = study.config("blup", [1e26 * one for one in study.truth], blup=PCG)
+    genevalcli.run(
+        huge | {"data": study.records.assign(y1=1e13 * study.records.y1)}, output=tmp_path
+    )
+    results = genevalcli.run(study.config("blup", blup=PCG | {"start": str(tmp_path)}))
+    expected = study.dense().predictions(study.truth, 0)[0]
+    assert_allclose(study.columns(results, "ebv"), expected, atol=1e-4)
+
+
+def test_a_start_in_the_home_of_nobody_only_warns():
+    results = genevalcli.run(Study.random(1).config("blup", blup=PCG | {"start": "~no such user"}))
+    assert "started from zero" in results.run["warnings"][-1]
+
+
 @pytest.mark.parametrize("content", [None, "", "effect,level\nmean,\n", "\0\1"])
 def test_a_start_that_cannot_be_read_only_warns(tmp_path, content):
     if content is not None:

@@ -44,7 +44,8 @@ def joined(request: object) -> Iterator[Ranks]:
             raise InputError(f"The {size} ranks were given different commands. {APART}")
     except InputError:
         if rank:  # A launcher may kill all when one fails, and rank 0 has still to say why.
-            sys.exit(0)
+            time.sleep(3)
+            sys.exit(process.BAD_INPUT)
         raise
     if rank:
         logging.getLogger("genevalcli").setLevel(logging.ERROR)

@@ -33,7 +33,7 @@ def run(
         from genevalcli.cli.launch import joined
         from genevalcli.ranks import MpiRanks
 
-        ranks = launch.enter_context(joined((config, output, overrides, resume)))
+        ranks = launch.enter_context(joined((Path.cwd(), config, output, overrides, resume)))
         from genevalcli import evaluation
 
         _spare_pandas()

@@ -91,6 +91,10 @@ def _solve(
         system = System(model, Design(model), system.matrices)
     start = None if earlier is None else start_from(system, earlier)
     del earlier
+    if start is not None:
+        # Its best multiple, since the rounding of a start on another scale would never leave.
+        energy = start @ system.multiply(start)
+        start *= start @ system.right_side(model.response) / energy if energy > 0 else 0
     result, details = solve_iteratively(system, options.max_iterations, start, checkpoints)
     if not result.converged:
         warnings.append(

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import zlib
 from pathlib import Path
 
@@ -68,3 +69,7 @@ def decode(content: bytes, name: str) -> bytes:
         raise InputError(f"{name} is not text in a known encoding. Save it as UTF-8.")
     match = min(matches, key=lambda match: ENCODINGS.index(match.encoding))
     return content if match.encoding == "utf_8" and not match.bom else str(match).encode()
+
+
+def home_expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises on `~$a.xlsx`.

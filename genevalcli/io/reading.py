@@ -18,7 +18,7 @@ from genevalcli.errors import InputError
 from genevalcli.io import workbook
 from genevalcli.io.delimited import DelimitedText, refuse_too_many_columns
 from genevalcli.io.faults import Faults
-from genevalcli.io.files import decode, gunzip, read_bytes
+from genevalcli.io.files import decode, gunzip, home_expanded, read_bytes
 from genevalcli.io.header import find_header
 from genevalcli.io.labels import cleaned
 from genevalcli.io.table import Table, match_name, to_flags
@@ -60,7 +60,7 @@ def read_table(
     """
     request = _Request(columns, expected, select, name_columns, sheet, faults)
     if isinstance(source, str | os.PathLike):
-        path = folder / os.path.expanduser(source)  # noqa: PTH111 - Path's raises on `~$a.xlsx`.
+        path = folder / home_expanded(source)
         content = read_bytes(path)
         with ThreadPoolExecutor(1) as pool:
             digest = pool.submit(hashlib.sha256, content)

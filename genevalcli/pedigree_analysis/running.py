@@ -1,6 +1,5 @@
 """From a pedigree file to a folder of tables about it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from genevalcli.config.schema import UNKNOWN_PARENTS, PedigreeSource
 from genevalcli.config.sources import TableSource
 from genevalcli.errors import InputError, listing
 from genevalcli.io.delimited import DelimitedText
+from genevalcli.io.files import home_expanded
 from genevalcli.io.folder import claimed
 from genevalcli.io.output import check_folder, results_folder, write_record, write_tables
 from genevalcli.io.table import to_flags
@@ -63,7 +63,7 @@ def analyse(source: PedigreeSource, request: Request, folder: Path) -> str:
     asked = {"a_inverse": request.inverse, "relationships": request.relationships}
     names = ["pedigree", "inbreeding_trend", *(name for name in asked if asked[name])]
     files = [source.file, request.prune, request.relationships]
-    inputs = [os.path.expanduser(file) for file in files if file]  # noqa: PTH111
+    inputs = [str(home_expanded(file)) for file in files if file]
     with claimed(folder):
         check_folder(folder, names, inputs, "pedigree")
         written, record = _tables_and_record(source, request)

@@ -84,6 +84,14 @@ def test_ranks_with_different_commands_are_refused(tmp_path):
     assert done.returncode == 2 and done.stderr.count("different commands") == 1
 
 
+def test_one_command_in_different_folders_is_refused_on_every_rank(tmp_path):
+    for rank in "01":
+        (tmp_path / rank).mkdir()
+    script = 'cd "$0/$PMI_RANK" && "$@"; echo $? > status'
+    finished(on_ranks(2, "sh", "-c", script, tmp_path, *GENEVAL, "run", SAMPLE, "-o", "out"))
+    assert [(tmp_path / rank / "status").read_text() for rank in "01"] == ["2\n", "2\n"]
+
+
 def test_a_run_that_does_not_converge_exits_with_3(tmp_path):
     blup = settings("method=blup", "blup.solver=pcg", "blup.max_iterations=3")
     given = settings("model.random.animal.variance=30", "model.residual.variance=70")
