@@ -18,7 +18,7 @@ def sampled(bench: Bench, config: Path, *changes: str) -> tuple[float, float, di
     """The seconds of the whole command, its least effective size of a heritability, its record."""
     seconds, record = bench.geneval(config, *changes)
     rows = pd.read_csv(bench.work / "results/genetic_parameters.csv")
-    return seconds, rows.ess[rows.parameter == "heritability"].min(), record
+    return seconds, float(rows.ess[rows.parameter == "heritability"].min()), record
 
 
 @table(*AGAINST_BARS)
