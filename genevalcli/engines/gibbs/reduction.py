@@ -19,6 +19,9 @@ from genevalcli.model.pruning import informative_levels, pruned
 from genevalcli.model.relationship import RootedRelationship
 from genevalcli.model.weighting import root_of
 
+# A larger share is rounded up to 1, which parts the level from its parents in the prior.
+WHOLE_SHARE = 0.7
+
 
 class Reduction:
     def __init__(self, model: Model, pruning: bool, blocking: bool) -> None:
@@ -86,7 +89,9 @@ def _blocked(model: Model, term: RandomTerm) -> RandomTerm:
         squares = observed[:, one.trait] * (1.0 if one.values is None else one.values**2)
         ratio = term.covariance.start[one.component, one.component] / residual[one.trait]
         from_records += ratio / term.width * np.bincount(term.slots[one.slot], squares, term.levels)
-    following = sp.diags_array(-own * childless / (own**2 + from_records)) @ sp.tril(lower, -1)
+    share = childless * own**2 / (own**2 + from_records)
+    share[share > WHOLE_SHARE] = 1
+    following = sp.diags_array(-share / own) @ sp.tril(lower, -1)
     following = following.tocsr()
     following.eliminate_zeros()
 
@@ -105,6 +110,8 @@ def _blocked(model: Model, term: RandomTerm) -> RandomTerm:
             ]
             slots.append(following.indices[entries].astype(np.uint32))
     root = root + root @ following
+    root.data[np.abs(root.data) < 1e-14] = 0
+    root.eliminate_zeros()
     relationship = RootedRelationship(
         root, term.relationship.log_determinant, term.relationship.variances
     )

@@ -24,7 +24,9 @@ from genevalcli.linalg.small import (
 # Random numbers are made a batch ahead, so that the sweep does not wait for each.
 NOISE_BATCH = 256
 # Sums of squares are updated step by step, and interweaving multiplies their rounding errors.
-ROUNDS_PER_COUNT = 10
+ROUNDS_PER_COUNT = 20
+# Interweaving has little to add until the levels have moved again.
+ROUNDS_PER_WEAVE = 2
 
 
 @helper
@@ -230,7 +232,8 @@ def sample(
         for index in range(random if round_ % ROUNDS_PER_COUNT == 0 else 0):
             _count_squares(visits, index + terms - random, state.effects, state.squares[index])
         # Once groups have moved, what the levels expect of them is out of date.
-        for block in range(blocks.drawn if round_ == 0 or not len(state.expected) else 0):
+        weaving = round_ == 0 or (round_ % ROUNDS_PER_WEAVE == 0 and not len(state.expected))
+        for block in range(blocks.drawn if weaving else 0):
             if blocks.matrix[block] < random:
                 term = blocks.matrix[block] + terms - random
                 where = (visits, term, patterns.pattern, precisions)
