@@ -67,7 +67,7 @@ def observe(generator, name, kind, latent, truth):
         columns = {name: np.minimum(latent, 0), "alive": np.where(seen, codes, np.nan)}
         return columns, trait | {"indicator": "alive", "side": "right"}
     if kind == "ordinal":
-        truth["threshold"], trait["categories"] = cuts[1], [0, 1, 2]
+        truth[f"threshold:1|2:{name}"], trait["categories"] = cuts[1], [0, 1, 2]
     return {name: pd.array(np.where(seen, codes, np.nan), "Int64")}, trait
 
 
@@ -124,13 +124,7 @@ def test_calibration(kind, sampler):
         gibbs |= {"burn_in": 4 * thin, "iterations": (4 + DRAWS) * thin}
         gibbs["draws_of"] = [f"a{animal}" for animal in WATCHED]
         results = genevalcli.run(config | {"gibbs": gibbs})
-        draws = {
-            name: results.samples.filter(
-                regex=f"^{name}(:y.*)?$" if name == "threshold" else f"^{name}$"
-            ).iloc[:, -1]
-            for name in truth
-        }
-        ranks.append([(draws[name] < value).sum() for name, value in truth.items()])
+        ranks.append([(results.samples[name] < value).sum() for name, value in truth.items()])
         for animal in WATCHED:
             own = results.animal_draws.query(f"animal == 'a{animal}'")[["value_x", "value_y"]]
             assert len(own) >= DRAWS
