@@ -20,6 +20,8 @@ DATA_SETS = 100
 WATCHED = [3, ANIMALS - 1]  # The last has no records and no progeny.
 THINNING = {"single-site": 24, "blocked": 14, "collapsed": 8}
 DF, SCALE = 8, np.array([[0.6, 0.2], [0.2, 0.6]])
+CORRELATIONS = np.array([[[1, r], [r, 1]] for r in np.linspace(-0.999, 0.999, 999)])
+CHANCES = stats.invwishart(DF, DF * SCALE).pdf(CORRELATIONS.T)
 KINDS = {
     "gaussian": ("gaussian", "gaussian"),
     "half-t priors": ("gaussian", "gaussian"),
@@ -40,9 +42,7 @@ def matrix_from_prior(generator, kind, held):
     if not any(held):
         return stats.invwishart(DF, squares).rvs(1, generator)
     if all(held):
-        options = np.array([[[1, r], [r, 1]] for r in np.linspace(-0.999, 0.999, 999)])
-        density = stats.invwishart(DF, squares).pdf(options.T)
-        return options[generator.choice(999, p=density / density.sum())]
+        return generator.choice(CORRELATIONS, p=CHANCES / CHANCES.sum())
     rest = (squares[0, 0] - squares[0, 1] ** 2 / squares[1, 1]) / generator.chisquare(DF)
     slope = generator.normal(squares[0, 1] / squares[1, 1], np.sqrt(rest / squares[1, 1]))
     return np.array([[rest + slope**2, slope], [slope, 1]])
