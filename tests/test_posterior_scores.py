@@ -308,7 +308,7 @@ def test_default_priors_of_a_binary_trait_are_compared_only_with_their_like(tmp_
     assert "flat on different scales" in notes[0]
     # They differ by the factor 1 / s on the mean's prior, and in nothing else.
     default, own = (StoredRun.read(tmp_path / name) for name in ("default", "own"))
-    factors = (1 + own.samples["variance:pen:y"]) ** -0.5
+    factors = (1 + own.samples["variance:pen:y"] * data.pen.nunique() / len(data)) ** -0.5
     logs = [one.record["posterior"]["scores"]["log_marginal"] for one in (default, own)]
     assert logs[0] - logs[1] == pytest.approx(np.log(factors.mean()), abs=0.1)
     assert "stay flat" in reweight(tmp_path / "default", {"pen": {"half_t": {"df": 9}}}).verdict

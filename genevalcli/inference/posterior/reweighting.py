@@ -15,7 +15,7 @@ from genevalcli.config.faults import explain
 from genevalcli.config.schema import Variance
 from genevalcli.engines.gibbs.diagnostics import statistics
 from genevalcli.errors import InputError, SettingError, suggestion
-from genevalcli.inference.posterior.stored import TOTAL_SD, StoredRun
+from genevalcli.inference.posterior.stored import HIDDEN_SD, StoredRun
 from genevalcli.io.table import match_name
 from genevalcli.model.covariances import CovariancePlan, build_covariance
 from genevalcli.model.form import Covariance
@@ -26,7 +26,7 @@ LEAST_EFFECTIVE = 100
 # Above this shape of their tail, the weights' mean settles too slowly (Vehtari and others 2024).
 HEAVIEST_TAIL = 0.7
 KEPT_SCALE = (
-    " The fixed effects of categorical traits stay flat in units of the total SD, as they are only "
+    " The fixed effects of categorical traits stay flat in units of the SD that records leave hidden, as they are only "
     "in a run with a default prior."
 )
 FORMATS = dict.fromkeys(["before", "estimate", "se", "median", "lower", "upper"], ".4g")
@@ -75,7 +75,7 @@ def reweight(folder: str | os.PathLike[str], priors: Mapping[str, Any]) -> Rewei
                 old.prior_of(block), own
             )
     found = reweighted(run.samples, np.reshape(log_weights, draws.shape[:2]))
-    standardised = TOTAL_SD in run.record["posterior"]["flat_in_units_of"].values()
+    standardised = HIDDEN_SD in run.record["posterior"]["flat_in_units_of"].values()
     return replace(found, note=KEPT_SCALE * standardised)
 
 

@@ -28,6 +28,7 @@ from genevalcli.results.variance_tables import with_gaps
 
 PROPOSAL_DF = 10
 MOST_FITTED = 2000
+BATCHES = 10
 # Rounds of REML that cost as much as one draw's scores: for Gaussian traits, and for others.
 ROUNDS_PER_DRAW = (1.0, 6.0)
 HEAVY_TAILS = "with Student-t tails the effects cannot be integrated out"
@@ -64,7 +65,7 @@ def model_scores(
 
     constant = log_prior_constant(model.covariances, generator)
     bridging = not isinstance(constant, str) and coordinates.size > 0
-    likelihoods, left_out = np.empty(len(scored)), _LeftOut(len(model.response))
+    likelihoods, left_out = np.empty(len(scored)), _LeftOut(len(model.response), len(scored))
     with progress("Scoring draw", len(scored) * (1 + bridging)) as report:
         for at, values in enumerate(scored):
             likelihoods[at], densities = integrated.with_left_out(values)
@@ -110,22 +111,42 @@ def model_scores(
             }
     table = _record_table(description, integrated, left_out)
     scores["loo"] = float(np.nansum(table["log_density"]))
-    scores["loo_error"] = float(np.std(left_out.totals) / np.sqrt(len(scored)))
+    scores["loo_error"] = left_out.error()
     return scores, table
 
 
 class _LeftOut:
     """Weighting the draws by 1 / p(y_i | the others, θ) takes record i out of θ's posterior."""
 
-    def __init__(self, records: int) -> None:
-        self.sums, self.squares = np.full((2, records), -np.inf)
-        self.totals: list[float] = []  # by draw
+    def __init__(self, records: int, draws: int) -> None:
+        self.draws, self.squares = draws, np.full(records, -np.inf)
+        self._batch_of = np.arange(draws) * min(BATCHES, draws) // draws
+        self._batches = np.full((min(BATCHES, draws), records), -np.inf)
+        self._added = 0
 
     def add(self, log_densities: Floats) -> None:
-        self.totals.append(np.nansum(log_densities))
+        batch = self._batches[self._batch_of[self._added]]
+        self._added += 1
         with np.errstate(invalid="ignore"):
-            self.sums = np.logaddexp(self.sums, -log_densities)
+            batch[:] = np.logaddexp(batch, -log_densities)
             self.squares = np.logaddexp(self.squares, -2 * log_densities)
+
+    @property
+    def sums(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.logaddexp.reduce(self._batches)
+
+    def error(self) -> float:
+        """Of the total score, by leaving out one batch of draws at a time."""
+        count = len(self._batches)
+        if count == 1:
+            return 0.0
+        totals = []
+        for batch, size in enumerate(np.bincount(self._batch_of)):
+            with np.errstate(invalid="ignore"):
+                others = np.logaddexp.reduce(np.delete(self._batches, batch, axis=0))
+            totals.append(np.nansum(np.log(self.draws - size) - others))
+        return float(np.std(totals) * np.sqrt(count - 1))
 
 
 def _record_table(description: Description, integrated: Integrated, left_out: _LeftOut) -> pa.Table:
@@ -136,9 +157,9 @@ def _record_table(description: Description, integrated: Integrated, left_out: _L
         {
             "file": table.files,
             "line": table.lines,
-            "log_density": with_gaps(np.log(len(left_out.totals)) - left_out.sums - shifts),
+            "log_density": with_gaps(np.log(left_out.draws) - left_out.sums - shifts),
             "effective_share": with_gaps(
-                np.exp(2 * left_out.sums - left_out.squares) / len(left_out.totals)
+                np.exp(2 * left_out.sums - left_out.squares) / left_out.draws
             ),
         }
     )

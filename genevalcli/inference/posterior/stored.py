@@ -20,7 +20,7 @@ from genevalcli.model.form import Categories, Covariance, Model
 from genevalcli.model.priors import InverseWishart
 from genevalcli.results.formulas import VARIANCE, Quantity
 
-TOTAL_SD = "total SD"
+HIDDEN_SD = "hidden SD"
 _ARRAYS = ("basis", "start", "free", "informed")
 
 
@@ -42,7 +42,7 @@ def flat_scales(model: Model, traits: list[str]) -> dict[str, str]:
     """By categorical trait, the scale of its fixed effects' flat prior, where that matters."""
     standardised = [one.trait for one in standardised_traits(model)]
     return {
-        traits[one.trait]: TOTAL_SD if one.trait in standardised else "residual SD"
+        traits[one.trait]: HIDDEN_SD if one.trait in standardised else "residual SD"
         for one in model.outcomes
         if isinstance(one, Categories) and scaling_terms(model, one)
     }
