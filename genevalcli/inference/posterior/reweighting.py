@@ -26,8 +26,8 @@ LEAST_EFFECTIVE = 100
 # Above this shape of their tail, the weights' mean settles too slowly (Vehtari and others 2024).
 HEAVIEST_TAIL = 0.7
 KEPT_SCALE = (
-    " The fixed effects of categorical traits stay flat in units of the SD that records leave hidden, as they are only "
-    "in a run with a default prior."
+    " The fixed effects of categorical traits stay flat in units of the SD that records leave "
+    "hidden, as they are only in a run with a default prior."
 )
 FORMATS = dict.fromkeys(["before", "estimate", "se", "median", "lower", "upper"], ".4g")
 FORMATS |= {"shift": "+.2f", "mcse": ".2g", "ess": ".0f"}
