@@ -63,7 +63,7 @@ def test_without_mpi_several_ranks_are_refused_by_the_first(tmp_path, rank):
     )
     assert not list(tmp_path.iterdir())
     if rank:
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (2, "")
     else:
         assert done.returncode == 2 and "4 ranks" in done.stderr and "geneval[mpi]" in done.stderr
 
