@@ -24,8 +24,9 @@ from genevalcli.config.loading import load_config
 from genevalcli.engines.costs import Sizes
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
+from genevalcli.jobs import Clock
 from genevalcli.machine import available_threads, using_threads
-from genevalcli.preparation import Clock, prepare
+from genevalcli.preparation import prepare
 
 IMPORTS = "import numpy, scipy.sparse, scipy.linalg, pandas, numba"
 FEWEST_ROUNDS = 2

@@ -8,12 +8,12 @@ from genevalcli.version import VERSION
 
 if TYPE_CHECKING:
     from genevalcli.blupf90.importing import import_blupf90
-    from genevalcli.evaluation import run
     from genevalcli.planning.running import simulate_design
     from genevalcli.prediction.scoring import predict
     from genevalcli.releases.comparing import compare
     from genevalcli.results.collection import Results
     from genevalcli.results.findings import Findings
+    from genevalcli.running import run
     from genevalcli.selection.selecting import select
     from genevalcli.validation.running import validate
 
@@ -34,7 +34,7 @@ __version__ = VERSION
 
 # Imported on first use, so that `geneval --help` does not wait for numba.
 _HOMES = {
-    "run": "genevalcli.evaluation",
+    "run": "genevalcli.running",
     "Results": "genevalcli.results.collection",
     "Findings": "genevalcli.results.findings",
     "compare": "genevalcli.releases.comparing",

@@ -1,17 +1,9 @@
 """A run before anything is solved: its inputs read and checked, and its model built."""
 
-import hashlib
-import json
-import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from genevalcli.config.loading import LoadedConfig
-from genevalcli.config.sampling import PosteriorRequests
 from genevalcli.config.schema import Config
 from genevalcli.engines.blup import BlupOptions
 from genevalcli.engines.gibbs.options import GibbsOptions
@@ -23,6 +15,7 @@ from genevalcli.io.files import home_expanded
 from genevalcli.io.output import (
     check_folder,
 )
+from genevalcli.jobs import Clock
 from genevalcli.merit.publishing import INDEX_TABLE, Merit
 from genevalcli.model.building import Description, Known, build_model
 from genevalcli.model.forgetting import forget_what_was_modelled, forget_what_was_read
@@ -56,10 +49,13 @@ class Prepared:
     @property
     def sampling(self) -> GibbsOptions:
         requests = self.merit.against_base(self.posterior.requests, self.model)
-        return replace(engine_options(self.config)[2], requests=requests)
+        config = self.config
+        return GibbsOptions(
+            config.gibbs.lengths(), config.gibbs.sampler, config.blup.solver, requests
+        )
 
 
-def prepare(loaded: LoadedConfig, folder: Path | None, clock: "Clock") -> Prepared:
+def prepare(loaded: LoadedConfig, folder: Path | None, clock: Clock) -> Prepared:
     config = loaded.config
     with clock.stage("read"):
         records = read_records(config, loaded.folder)
@@ -87,7 +83,7 @@ def prepare_model(
     model, description = merit.extended(model, description)
     definitions = Definitions(model, description, config.inference.functions)
     inference = Inference(config, model, description)
-    posterior = Posterior(config, model, description, folder)
+    posterior = Posterior(config, model, description)
     markers = MarkerAnalysis(config, model, description)
     start = folder / home_expanded(config.blup.start) if config.blup.start else None
     births = Births.of(config, records)
@@ -96,60 +92,15 @@ def prepare_model(
     )
 
 
-def engine_options(config: Config) -> tuple[BlupOptions, RemlOptions, GibbsOptions]:
-    return (
-        BlupOptions(**config.blup.model_dump(exclude={"start"})),
-        RemlOptions(**config.reml.model_dump()),
-        GibbsOptions(
-            solver=config.blup.solver,
-            set_length=config.gibbs.set_length(),
-            **config.gibbs.model_dump(exclude={"iterations", *PosteriorRequests.model_fields}),
-        ),
-    )
+def blup_options(config: Config) -> BlupOptions:
+    return BlupOptions(**config.blup.model_dump(exclude={"start"}))
 
 
-def checkpoint_identity(prepared: Prepared) -> dict[str, str]:
-    """What a checkpoint depends on. Limits, and what is asked of the results, may change."""
-    inputs = list(prepared.description.checksums.values())
-
-    def note_frame(frame: Any) -> None:
-        from pandas.util import hash_pandas_object
-
-        rows = hash_pandas_object(frame, index=False).to_numpy()
-        inputs.append(f"{list(frame.columns)} {hashlib.sha256(rows).hexdigest()}")
-
-    free: dict[str, Any] = dict.fromkeys(
-        ["output", "solutions", "report", "inference", "markers"], True
-    )
-    free |= {section: {"max_iterations", "start"} for section in ("blup", "reml")}
-    free["gibbs"] = {"max_minutes", "score_draws"}
-    # Only a sampler's totals depend on the base and the indices.
-    sampled = prepared.config.method == "gibbs"
-    inputs += prepared.merit.checksums.values() if sampled else []
-    unused = [key for key in ("base", "index") if not (sampled and getattr(prepared.config, key))]
-    free |= dict.fromkeys([*unused, "extra_columns"], True)
-    settings = prepared.config.model_dump(mode="json", exclude=free, fallback=note_frame)
-    subjects: dict[str, Any] = {"another model": settings, "other inputs": inputs}
-    # `core: auto` goes by the memory and the ranks, and each form has its own levels and draws.
-    random = prepared.model.random
-    if forms := [(own.form, one.levels) for one in random if (own := one.relationship.genomic)]:
-        subjects["a run that chose another genomic form, with other memory or ranks"] = forms
-    return {
-        subject: hashlib.sha256(json.dumps(content).encode()).hexdigest()
-        for subject, content in subjects.items()
-    }
-
-
-def output_folder(loaded: LoadedConfig, output: str | os.PathLike[str] | None) -> Path | None:
-    if output is not None:
-        return home_expanded(output)
-    if loaded.file or "output" in loaded.config.model_fields_set:
-        return Path(os.path.normpath(loaded.folder / home_expanded(loaded.config.output)))
-    return None
+def reml_options(config: Config) -> RemlOptions:
+    return RemlOptions(**config.reml.model_dump())
 
 
 def unasked_files(config: Config) -> list[str]:
-    """What a run adds of its own accord. These give way to a user's file of the same name."""
     report = config.report and "report" not in config.model_fields_set
     return [f"{name}.csv" for name in trend_table_names(config)] + [REPORT] * report
 
@@ -174,18 +125,3 @@ def _table_names(config: Config) -> list[str]:
         names += COLUMNS
     names += trait_table_names(config) + posterior_table_names(config) + marker_table_names(config)
     return [*names, "record_notes", *(name for name, wanted in optional.items() if wanted)]
-
-
-class Clock:
-    def __init__(self) -> None:
-        self._start = time.perf_counter()
-        self._stages: dict[str, float] = {}
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self._stages[name] = round(self._stages.get(name, 0) + time.perf_counter() - start, 3)
-
-    def seconds(self) -> dict[str, float]:
-        return self._stages | {"total": round(time.perf_counter() - self._start, 3)}

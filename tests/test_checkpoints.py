@@ -13,8 +13,8 @@ from processes import GENEVAL, PATIENCE, SAMPLE, contents, settings, started, ta
 
 import genevalcli
 from genevalcli import InputError
+from genevalcli.chains import running
 from genevalcli.engines import gibbs_costs
-from genevalcli.engines.gibbs import sampling
 from genevalcli.io.checkpoint import CHECKPOINT, CheckpointFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
@@ -61,7 +61,7 @@ def run(monkeypatch):
 )
 def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sampler, kind):
     monkeypatch.setattr(gibbs_costs, "BATCH", 1200)
-    monkeypatch.setattr(sampling, "LONGEST_CHAIN", 260)
+    monkeypatch.setattr(running, "LONGEST_CHAIN", 260)
     gibbs = {"sampler": sampler, "burn_in": 20, "thin": 2, "chains": 2, "target_ess": 200}
     gibbs |= {} if kind == "until enough" else {"iterations": 80}
     config = Study.random(1, traits=2).config("gibbs", gibbs=gibbs)
@@ -82,7 +82,7 @@ def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sample
     if "heavy" in kind:
         animal["distribution"] = "student-t"
     if (sampler, kind) == ("single-site", "until enough"):
-        monkeypatch.setattr(sampling, "LONGEST_CHAIN", 12_000)
+        monkeypatch.setattr(running, "LONGEST_CHAIN", 12_000)
         monkeypatch.setattr(gibbs_costs, "BATCH", 30_000)
     whole, steps = run(config, tmp_path / "whole", threads=1)
     assert (whole.run["iterations"] > 220) == (kind == "until enough")

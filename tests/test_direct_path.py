@@ -19,10 +19,11 @@ from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.system import System
 from genevalcli.io.checkpoint import CheckpointFile
+from genevalcli.jobs import Clock
 from genevalcli.linalg import schedule
 from genevalcli.machine import using_threads
 from genevalcli.model.pruning import informative_levels, pruned
-from genevalcli.preparation import Clock, prepare
+from genevalcli.preparation import prepare
 
 INFERENCE = {"tests": True, "residuals": True, "means": ["herd"]}
 

@@ -9,7 +9,8 @@ from genevalcli.config.loading import load_config
 from genevalcli.equations.design import Design
 from genevalcli.equations.draws import Simulator, related_draws
 from genevalcli.equations.system import System
-from genevalcli.preparation import Clock, prepare
+from genevalcli.jobs import Clock
+from genevalcli.preparation import prepare
 
 
 class Units:

@@ -15,8 +15,9 @@ from genevalcli.equations.canonical import exact_analysis, exact_equations
 from genevalcli.equations.covariance_form import CovarianceForm
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
+from genevalcli.jobs import Clock
 from genevalcli.linalg import shifted
-from genevalcli.preparation import Clock, prepare
+from genevalcli.preparation import prepare
 
 ANIMALS = 110
 INFERENCE = {"tests": True, "residuals": True, "means": ["herd"], "intervals": True}

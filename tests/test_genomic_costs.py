@@ -13,7 +13,8 @@ from genevalcli.config.loading import load_config
 from genevalcli.engines import costs
 from genevalcli.engines.blup import BlupOptions, blup
 from genevalcli.genomic.blending import GenomicMatrix
-from genevalcli.preparation import Clock, prepare
+from genevalcli.jobs import Clock
+from genevalcli.preparation import prepare
 
 COUNT = 3000
 MATRIX = 8 * COUNT**2

@@ -14,8 +14,9 @@ from scipy import stats
 
 import genevalcli
 from genevalcli import ConvergenceWarning, InputError
-from genevalcli.engines.gibbs import sampling, truncated
-from genevalcli.engines.gibbs.diagnostics import summarise
+from genevalcli.chains import running
+from genevalcli.chains.diagnostics import summarise
+from genevalcli.engines.gibbs import truncated
 from genevalcli.engines.gibbs.normals import fill_normal
 
 
@@ -197,7 +198,7 @@ def test_auto_collapses_unless_a_set_length_is_ample_or_only_that_can_move():
 
 
 def test_a_burn_in_too_short_for_the_mixing_is_lengthened(monkeypatch):
-    monkeypatch.setattr(sampling, "BURN_IN_MARGIN", 500)
+    monkeypatch.setattr(running, "BURN_IN_MARGIN", 500)
     gibbs = {"sampler": "single-site", "thin": 1, "target_ess": 100}
     results = genevalcli.run(Study.random(1).config("gibbs", gibbs=gibbs))
     assert results.converged
@@ -211,7 +212,7 @@ def test_a_time_limit_stops_the_chains_level_and_resuming_changes_no_draw(tmp_pa
     whole = genevalcli.run(config)
 
     def limited(minutes):  # Each look at the clock takes a minute.
-        monkeypatch.setattr(sampling, "monotonic", count(0, 60).__next__)
+        monkeypatch.setattr(running, "monotonic", count(0, 60).__next__)
         limit = [f"gibbs.max_minutes={minutes}"]
         return genevalcli.run(
             config, output=tmp_path / "out", overrides=limit, threads=1, resume=True

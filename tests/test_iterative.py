@@ -16,11 +16,12 @@ from genevalcli.equations.design import Design
 from genevalcli.equations.iteration import Iteration
 from genevalcli.equations.iterative import ERROR_BOUND, IterativeSolver
 from genevalcli.equations.system import System
+from genevalcli.jobs import Clock
 from genevalcli.linalg.conjugate_gradients import conjugate_gradients
 from genevalcli.machine import using_threads
 from genevalcli.model.relationship import Relationship, RootedRelationship
 from genevalcli.model.spectral import in_spectral_form
-from genevalcli.preparation import Clock, prepare
+from genevalcli.preparation import prepare
 
 
 class DenseVectors:

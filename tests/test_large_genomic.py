@@ -19,8 +19,9 @@ from genevalcli.config.loading import load_config
 from genevalcli.equations.draws import related_draws
 from genevalcli.genomic import apy, costs
 from genevalcli.io.checkpoint import CheckpointFile
+from genevalcli.jobs import Clock
 from genevalcli.model import genomic_forms, imputed_variances
-from genevalcli.preparation import Clock, prepare
+from genevalcli.preparation import prepare
 
 ITERATING = {"solver": "pcg", "reliability": "none"}
 SETTINGS = [

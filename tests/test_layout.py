@@ -1,11 +1,12 @@
 import ast
 
 LAYERS = [
-    "version", "errors", "ranks", "stopping", "checkpoints", "grants", "kernel_cache", "compiled",
-    "machine", "progress", "linalg", "io", "config", "pedigree", "genomic",
-    "simulation", "model", "equations", "engines", "results", "inference", "merit", "report",
-    "blupf90", "preparation", "evaluation", "checking", "pedigree_analysis", "starter",
-    "prediction", "validation", "planning", "releases", "selection", "cli",
+    "version", "errors", "ranks", "stopping", "checkpoints", "grants", "kernel_cache", "compiler",
+    "compiled", "machine", "progress", "linalg", "io", "config", "pedigree", "genomic",
+    "simulation", "chains", "model", "equations", "engines", "results", "inference", "merit",
+    "report", "blupf90", "jobs", "preparation", "evaluation", "qtl", "running", "checking",
+    "pedigree_analysis", "starter", "prediction", "validation", "planning", "releases",
+    "selection", "cli",
 ]  # fmt: skip
 
 

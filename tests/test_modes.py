@@ -20,8 +20,9 @@ from genevalcli.engines.modes.solvers import Direct
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.errors import ConvergenceWarning, InputError
+from genevalcli.jobs import Clock
 from genevalcli.model.form import Tails
-from genevalcli.preparation import Clock, prepare
+from genevalcli.preparation import prepare
 
 GENETIC, PEN = np.array([[0.5, 0.2], [0.2, 0.4]]), np.array([[0.2, -0.05], [-0.05, 0.3]])
 RESIDUAL = np.array([[1, 0.5], [0.5, 1]])

@@ -17,8 +17,9 @@ from genevalcli.engines.reml.likelihood import Likelihood
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.parts import Part
+from genevalcli.jobs import Clock
 from genevalcli.model.spectral import in_spectral_form
-from genevalcli.preparation import Clock, engine_options, prepare
+from genevalcli.preparation import blup_options, prepare, reml_options
 
 FEW = {"algorithm": "monte-carlo", "samples": 25}
 
@@ -147,7 +148,7 @@ class Kept(Checkpoints):
 
 def test_it_resumes_before_during_and_after_the_samples():
     ready = prepared(Study.random(1, animals=200, records=500).config("reml", reml=FEW))
-    solving, searching, _ = engine_options(ready.config)
+    solving, searching = blup_options(ready.config), reml_options(ready.config)
     whole = reml(ready.model, searching, solving, kept := Kept())[0]
     assert len(kept.states) > FEW["samples"]
     for state in (kept.states[0], kept.states[20], kept.states[-1]):

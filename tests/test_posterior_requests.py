@@ -19,9 +19,9 @@ from test_checkpoints import run  # noqa: F401 - a fixture
 
 import genevalcli
 from genevalcli import InputError
+from genevalcli.chains.totals import Histograms
 from genevalcli.engines import gibbs_costs
 from genevalcli.engines.tallies.requests import AnimalRequests
-from genevalcli.engines.tallies.totals import Histograms
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 

@@ -269,7 +269,7 @@ def test_a_run_without_scores_is_scored_from_its_files(runs, tmp_path):
 
     moved = shutil.copytree(runs, tmp_path / "moved")
     record = json.loads((moved / "plain/run.json").read_text())
-    record["posterior"]["config_folder"] = str(tmp_path / "gone")
+    record["config_folder"] = str(tmp_path / "gone")
     (moved / "plain/run.json").write_text(json.dumps(record))
     assert Comparison([moved / "with", moved / "plain"]).table["loo"] == comparison.table["loo"]
     (moved / "records.csv").write_text((runs / "records.csv").read_text().replace(",M,", ",F,", 1))

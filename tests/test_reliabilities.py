@@ -13,7 +13,8 @@ from genevalcli.config.loading import load_config
 from genevalcli.engines.reliability import absorption, batches, propagation
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
-from genevalcli.preparation import Clock, prepare
+from genevalcli.jobs import Clock
+from genevalcli.preparation import prepare
 
 APPROXIMATE = ["blup.reliability=approximate"]
 

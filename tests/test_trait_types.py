@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from genevalcli.config.loading import load_config
 from genevalcli.errors import InputError
-from genevalcli.preparation import Clock, prepare
+from genevalcli.jobs import Clock
+from genevalcli.preparation import prepare
 from genevalcli.starter.writing import remaining_fault, write_config
 
 RECORDS = """\

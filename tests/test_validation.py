@@ -17,7 +17,8 @@ import genevalcli
 from genevalcli import InputError
 from genevalcli.cli import validate as command
 from genevalcli.config.loading import load_config
-from genevalcli.preparation import Clock, engine_options, prepare
+from genevalcli.jobs import Clock
+from genevalcli.preparation import blup_options, prepare
 from genevalcli.validation.predictor import Predictor
 from genevalcli.validation.running import validate
 
@@ -144,7 +145,7 @@ def test_predictions_of_records_follow_curves_and_maternal_effects():
 def test_the_slope_in_the_variances_is_that_of_two_solutions():
     scenario = Scenario(1, "fixed groups", classes=True, **{"two traits": True})
     prepared = prepare(load_config(scenario.config("blup", given=True)), None, Clock())
-    model, options = prepared.model, engine_options(prepared.config)[0]
+    model, options = prepared.model, blup_options(prepared.config)
     generator = np.random.default_rng(0)
     changes = [np.cov(generator.normal(size=(len(one.start), 9))) for one in model.covariances]
     changes = list(map(np.atleast_2d, changes))

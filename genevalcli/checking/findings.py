@@ -26,15 +26,14 @@ from genevalcli.engines.reml.fitting import forecast_reml, identification, prune
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.system import System
-from genevalcli.evaluation import thread_limit
 from genevalcli.grants import MEBIBYTE
+from genevalcli.jobs import Clock, output_folder, thread_limit
 from genevalcli.machine import available_memory, held_memory, peak_memory
 from genevalcli.preparation import (
-    Clock,
     Prepared,
-    engine_options,
-    output_folder,
+    blup_options,
     prepare,
+    reml_options,
 )
 from genevalcli.results.priors import prior_record
 from genevalcli.results.record import run_counts
@@ -110,7 +109,7 @@ def _with_diagonals(prepared: Prepared, forecast: Forecast) -> Forecast:
 
 def _forecast(prepared: Prepared) -> Forecast:
     config, model = prepared.config, prepared.model
-    solving, searching, _ = engine_options(config)
+    solving, searching = blup_options(config), reml_options(config)
     if config.method == "gibbs":
         forecast = forecast_gibbs(model, prepared.sampling)
         scoring = prepared.posterior.cost(forecast.analysis)

@@ -35,13 +35,13 @@ def run(
 
         ranks = launch.enter_context(joined((Path.cwd(), config, output, overrides, resume)))
         _spare_pandas()  # First, as any module may make an Arrow array when it is imported.
-        from genevalcli import evaluation
+        from genevalcli import jobs, running
 
         if isinstance(ranks, MpiRanks) and ranks.rank:
-            with evaluation.thread_limit(threads):
+            with jobs.thread_limit(threads):
                 ranks.serve()
             return
-        results = evaluation.run(
+        results = running.run(
             config, output=output, overrides=overrides, threads=threads, resume=resume
         )
         if not quiet:

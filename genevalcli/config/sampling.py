@@ -2,7 +2,7 @@
 
 # ruff: noqa: RUF012 - pydantic copies mutable defaults.
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -11,6 +11,18 @@ from genevalcli.config.unions import by_shape
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 MOST_CHOSEN = 1000
+
+
+class Lengths(NamedTuple):
+    """How many chains run, and for how long."""
+
+    set_length: tuple[int, int, int] | None  # the burn-in, the thinning and the draws
+    burn_in: int | None
+    thin: int | None
+    chains: int
+    seed: int
+    target_ess: int
+    max_minutes: float | None
 
 
 class PosteriorRequests(Section):
@@ -36,6 +48,12 @@ class GibbsSettings(PosteriorRequests):
     seed: Annotated[int, Field(ge=0)] = 1
     target_ess: Annotated[int, Field(ge=100)] = 1000
     max_minutes: Annotated[float, Field(gt=0)] | None = None
+
+    def lengths(self) -> Lengths:
+        return Lengths(
+            self.set_length(), self.burn_in, self.thin, self.chains, self.seed, self.target_ess,
+            self.max_minutes,
+        )  # fmt: skip
 
     def set_length(self) -> tuple[int, int, int] | None:
         """With `iterations`: the burn-in, the thinning, and the draws that each chain keeps."""

@@ -53,7 +53,8 @@ class Variances:
     threshold_errors: dict[int, np.ndarray] = field(default_factory=dict)
     # By matrix, the estimated degrees of freedom of its tails, by chain and draw.
     dfs: dict[int, np.ndarray] = field(default_factory=dict)
-    pi: np.ndarray | None = None  # of a marker model, by chain and draw
+    # Further parameters, such as a marker model's `pi`. From a sampler, by chain and draw.
+    named: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

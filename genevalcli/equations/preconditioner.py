@@ -10,7 +10,6 @@ from itertools import product
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, block_diag, cho_factor, cho_solve
 
@@ -52,7 +51,7 @@ from genevalcli.model.form import Model, RandomTerm, Term
 from genevalcli.model.relationship import SparseRows
 from genevalcli.ranks import Ranks
 
-Shorts = Annotated[NDArray[np.uint16], types.uint16[::1]]
+Shorts = Annotated[NDArray[np.uint16], 1]
 
 # The two levels overlap, and at full weight would raise the largest eigenvalue by 1.
 COARSE_WEIGHT = 0.6

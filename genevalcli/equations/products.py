@@ -12,8 +12,8 @@ from genevalcli.compiled import (
     helper,
     inner,
     kernel,
-    prefetch,
 )
+from genevalcli.compiler import prefetch
 from genevalcli.equations.strips import (
     COMPONENT,
     LANE,

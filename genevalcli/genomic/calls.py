@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from genevalcli.compiled import Bytes2, Flags, Floats, Floats2, Longs, kernel
@@ -18,7 +17,7 @@ NO_CALL = 65_535
 UNITS = np.array([0, ALLELE, 2 * ALLELE, NO_CALL], np.uint16)  # by code
 BLOCK_CELLS = 2**22
 
-_Units = Annotated[NDArray[np.uint16], types.uint16[:, ::1]]
+_Units = Annotated[NDArray[np.uint16], 2]
 _CODE_OF_UNITS = np.full(2**16, 4, np.uint8)
 _CODE_OF_UNITS[UNITS] = range(4)
 _UNITS_OF_BYTE = UNITS[(np.arange(256)[:, None] >> [0, 2, 4, 6]) & 3].reshape(-1).view(np.uint64)

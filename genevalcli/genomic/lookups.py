@@ -14,7 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from genevalcli.compiled import Floats, Floats2, Floats3, Longs, Longs2, inner, kernel, prefetch
+from genevalcli.compiled import Floats, Floats2, Floats3, Longs, Longs2, inner, kernel
+from genevalcli.compiler import prefetch
 from genevalcli.machine import granted_threads, in_parallel
 
 PER_WORD = 32  # animals

@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numba import types
 from numpy.typing import NDArray
 
 from genevalcli.compiled import Flags, Ints, Longs, helper, kernel
@@ -14,9 +13,9 @@ from genevalcli.errors import InputError
 from genevalcli.io.labels import encode, label_starts, raw_bytes
 from genevalcli.machine import in_parallel
 
-_Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
-_Starts = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
-_Text = Annotated[NDArray[np.uint8], types.uint8[::1]]
+_Bytes = Annotated[NDArray[np.uint8], 1, "read-only"]
+_Starts = Annotated[NDArray[np.int32], 1, "read-only"]
+_Text = Annotated[NDArray[np.uint8], 1]
 _FNV_PRIME = 1099511628211
 _SCATTER = 0x2545F4914F6CDD1D  # any odd number with its bits well mixed
 _LOW = 2**32 - 1

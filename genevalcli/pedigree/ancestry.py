@@ -18,8 +18,8 @@ from genevalcli.compiled import (
     helper,
     inner,
     kernel,
-    prefetch,
 )
+from genevalcli.compiler import prefetch
 from genevalcli.machine import granted_threads, thread_team
 from genevalcli.pedigree.sorting import sorted_by
 

@@ -11,9 +11,9 @@ from genevalcli.config.loading import ConfigLike, load_config
 from genevalcli.engines.reml.uncertainty import refuse_unidentified
 from genevalcli.equations.system import System
 from genevalcli.errors import InputError, check_number, counted
-from genevalcli.evaluation import thread_limit
 from genevalcli.io.files import home_expanded
 from genevalcli.io.table import match_name
+from genevalcli.jobs import Clock, thread_limit
 from genevalcli.model.fixed_priors import ShrunkEffect
 from genevalcli.planning.accuracy import Accuracy
 from genevalcli.planning.contrasts import Contrasts
@@ -22,7 +22,6 @@ from genevalcli.planning.information import Information
 from genevalcli.planning.precision import Precision
 from genevalcli.planning.replicates import default_count, fit_replicates
 from genevalcli.planning.summary import summary
-from genevalcli.preparation import Clock
 from genevalcli.results.findings import Findings, inputs_record, publishing
 from genevalcli.results.record import run_counts
 from genevalcli.results.variance_tables import with_gaps

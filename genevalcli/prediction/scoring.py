@@ -15,12 +15,12 @@ from genevalcli.compiled import Floats, Floats2
 from genevalcli.config.faults import explain
 from genevalcli.config.genotypes import GenotypeSource
 from genevalcli.errors import InputError, counted, listing, suggestion
-from genevalcli.evaluation import thread_limit
 from genevalcli.genomic.calls import Calls
 from genevalcli.genomic.formats.reading import format_of, read_panel
 from genevalcli.genomic.markers import Markers
 from genevalcli.io.files import home_expanded
 from genevalcli.io.labels import encode
+from genevalcli.jobs import thread_limit
 from genevalcli.prediction.frequencies import check_frequencies
 from genevalcli.prediction.matching import Match, match_markers
 from genevalcli.prediction.relatives import remainders

@@ -11,10 +11,10 @@ from scipy.special import ndtri
 
 from genevalcli.compiled import Floats, Longs
 from genevalcli.errors import InputError, check_number, counted, suggestion
-from genevalcli.evaluation import thread_limit
 from genevalcli.io.files import home_expanded
 from genevalcli.io.output import RECORD, unconverged_folder
 from genevalcli.io.table import match_name
+from genevalcli.jobs import thread_limit
 from genevalcli.machine import in_parallel
 from genevalcli.releases.limits import Limits, Row
 from genevalcli.releases.movement import Movement, drift, roughness

@@ -17,7 +17,8 @@ def reread(record: Mapping[str, Any], folder: Path | None) -> tuple[Config, Reco
     if '"file": "(DataFrame)"' in json.dumps(record["config"]):
         raise InputError("it read a DataFrame")
     config, faults = Config.model_validate(record["config"]), list[InputError]()
-    first = record.get("posterior", {}).get("config_folder") or record.get("config_folder", "")
+    # Release 0.2.0 stored it under `posterior`.
+    first = record.get("config_folder") or record.get("posterior", {}).get("config_folder", "")
     # The results may have been moved together with the inputs.
     for home in dict.fromkeys([Path(first), *(folder.resolve().parents[:2] if folder else ())]):
         try:

@@ -63,7 +63,7 @@ class Definitions:
                 df = np.broadcast_to(one.tails.df or rest.dfs.get(index, np.nan), shape)
                 yield Quantity("degrees_of_freedom", one.effect, None, None, df)
         if (found := marker_term(self.model)) and found[1].selects:
-            pi = np.broadcast_to(np.nan if rest.pi is None else rest.pi, shape)
+            pi = np.broadcast_to(rest.named.get("pi", np.nan), shape)
             yield Quantity("pi", self.model.random[found[0]].name, None, None, pi)
 
     def _user_functions(self, found: list[Quantity]) -> list[Quantity]:

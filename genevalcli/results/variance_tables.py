@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from genevalcli.chains.diagnostics import summarise
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.engines.fit import Variances
-from genevalcli.engines.gibbs.diagnostics import summarise
 from genevalcli.results.formulas import VARIANCE, Quantity
 from genevalcli.results.parameters import Definitions
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from genevalcli.config.loading import ConfigLike
 from genevalcli.errors import InputError
-from genevalcli.evaluation import thread_limit
 from genevalcli.io.files import home_expanded
+from genevalcli.jobs import thread_limit
 from genevalcli.results.findings import Findings, publishing
 from genevalcli.results.finished import FinishedRun, RunLike
 from genevalcli.selection.candidates import choose_candidates

@@ -16,7 +16,7 @@ from genevalcli.model.form import Model
 from genevalcli.model.genomic import dense_form
 from genevalcli.model.marker_model import MarkerModel
 from genevalcli.model.relationship import Genotyped
-from genevalcli.preparation import Prepared, engine_options
+from genevalcli.preparation import Prepared, blup_options
 from genevalcli.progress import progress
 from genevalcli.validation.focal import Validated
 from genevalcli.validation.predictor import Predictor
@@ -53,7 +53,7 @@ class Replicates:
     ) -> None:
         self._whole, self._effects, self._splits, self.count = whole, effects, splits, count
         self._estimated, self._held = estimated, np.flatnonzero(splits.held)
-        self._options = replace(engine_options(whole.config)[0], reliability="none")
+        self._options = replace(blup_options(whole.config), reliability="none")
         model, forward = whole.model, splits.forward
         shape = count, len(self._held), model.response.shape[1]
         focal = forward * sum(len(one.rows) * one.term.width for one in effects)

@@ -16,10 +16,11 @@ import pyarrow as pa
 from genevalcli.checkpoints import NO_CHECKPOINTS
 from genevalcli.config.loading import ConfigLike, load_config
 from genevalcli.errors import ConvergenceWarning, InputError, check_number
-from genevalcli.evaluation import fit_model, thread_limit
+from genevalcli.evaluation import fit_model
+from genevalcli.jobs import Clock, output_folder, thread_limit
 from genevalcli.model.needs import individual_column
 from genevalcli.model.records import read_records
-from genevalcli.preparation import Clock, Prepared, output_folder, prepare_model
+from genevalcli.preparation import Prepared, prepare_model
 from genevalcli.results.effect_tables import column_prefixes
 from genevalcli.results.findings import Findings, inputs_record, publishing
 from genevalcli.results.variance_tables import with_gaps

@@ -10,7 +10,7 @@ from populations import Study
 from scenarios import PEDIGREES, Scenario
 
 import genevalcli
-from genevalcli.engines.gibbs import pool
+from genevalcli.chains import pool
 from genevalcli.inference.posterior.comparison import Comparison
 from genevalcli.inference.posterior.reweighting import reweight
 

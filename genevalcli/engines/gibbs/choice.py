@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from genevalcli.chains.chain import Stretch
+from genevalcli.chains.running import first_stretch
 from genevalcli.engines.costs import Forecast, ordering_cost, spare_for
-from genevalcli.engines.gibbs.chain import Stretch
 from genevalcli.engines.gibbs.options import GibbsOptions, SamplerName
 from genevalcli.engines.gibbs.propriety import refuse_improper
 from genevalcli.engines.gibbs_costs import Pace, chains_cost, pace_of
@@ -18,7 +19,6 @@ from genevalcli.model.genomic_forms import SAFE_SHARE
 from genevalcli.model.marker_model import marker_term
 from genevalcli.model.weighting import with_unequal_weights
 
-LONGEST_CHAIN = 500_000
 # A held matrix with a smaller eigenvalue pins the effects, and the chain cannot move.
 LEAST_HELD = 1e-4
 # A set length goes to the sampler with the cheapest rounds, if they give this share of the target.
@@ -51,7 +51,8 @@ def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
 
     insisted, ordering = bool(frozen) or wanted == "collapsed", ordering_cost(model)
     enough = (
-        options.set_length and _effective(single_site, options) >= AMPLE_SHARE * options.target_ess
+        options.lengths.set_length
+        and _effective(single_site, options) >= AMPLE_SHARE * options.lengths.target_ess
     )
     if not insisted and (enough or ordering.memory > spare_for(model)):
         return single_site
@@ -89,34 +90,30 @@ def _analysis(model: Model) -> Analysis:
 
 def _effective(choice: Choice, options: GibbsOptions) -> float:
     return (
-        options.chains * choice.first.draws * min(choice.thin / choice.pace.rounds_per_effective, 1)
+        options.lengths.chains
+        * choice.first.draws
+        * min(choice.thin / choice.pace.rounds_per_effective, 1)
     )
 
 
 def _choice(model: Model, options: GibbsOptions, sampler: SamplerName, pace: Pace) -> Choice:
     pace = replace(pace, chain_memory=pace.chain_memory + options.requests.chain_memory)
-    if options.set_length:
-        burn_in, thin, draws = options.set_length
-        likely = draws
-    else:
-        burn_in = pace.burn_in if options.burn_in is None else options.burn_in
-        thin = options.thin or (1 if sampler == "collapsed" else 10)
-        rounds = options.target_ess * max(pace.rounds_per_effective, thin) / options.chains
-        likely = max(int(min(rounds, LONGEST_CHAIN)) // thin, 100)
-        # The guess is rough, so the chains are first judged well short of it.
-        draws = max(likely // 2, min(likely, int(1.1 * options.target_ess / options.chains)), 100)
-    length = burn_in + likely * thin
+    thinning = 1 if sampler == "collapsed" else 10
+    first, thin, likely = first_stretch(
+        options.lengths, pace.burn_in, thinning, pace.rounds_per_effective
+    )
+    length = first.burn_in + likely * thin
     costs = {
         chains: chains_cost(model, pace, chains, length, likely)
-        for chains in range(options.chains, 0, -1)
+        for chains in range(options.lengths.chains, 0, -1)
     }
     spare = spare_for(model)
     fewer = next((chains for chains, cost in costs.items() if cost.memory <= spare), 1)
     others = {f"`gibbs.chains: {fewer}`": costs[fewer]}
     forecast = Forecast(
-        "Gibbs sampling", sampler, costs[options.chains], length, others, pace.analysis
+        "Gibbs sampling", sampler, costs[options.lengths.chains], length, others, pace.analysis
     )
-    return Choice(sampler, pace, thin, Stretch(burn_in, draws), forecast)
+    return Choice(sampler, pace, thin, first, forecast)
 
 
 def _frozen(model: Model) -> str | None:

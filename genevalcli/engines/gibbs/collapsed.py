@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from genevalcli.chains.chain import Parameters
 from genevalcli.compiled import Floats
 from genevalcli.engines.blup import read_solutions
 from genevalcli.engines.fit import Solutions
@@ -17,7 +18,7 @@ from genevalcli.engines.gibbs.coordinates import Values
 from genevalcli.engines.gibbs.locations import Factorised
 from genevalcli.engines.gibbs.moves import Move, Step, Turn
 from genevalcli.engines.gibbs.records import RecordLikelihood
-from genevalcli.engines.gibbs.sampler import Draws, Parameters, stacked
+from genevalcli.engines.gibbs.sampler import Draws, stacked
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.gibbs.targets import IntegratedEffects, Visit, Whitened
 from genevalcli.engines.tallies.requests import aside

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from genevalcli.chains.chain import Parameters
 from genevalcli.compiled import Floats, Floats2, Floats3
 from genevalcli.engines.fit import Solutions
 from genevalcli.engines.gibbs.covariances import starting_matrices, unpadded
@@ -23,9 +24,6 @@ from genevalcli.model.weighting import root_of, with_level_weights
 
 # Rounds at the starting variances. Without them the first draw would undo their dispersion.
 SETTLING_ROUNDS = 30
-
-# The padded `matrices`, the `thresholds` by trait and the `dfs` by matrix, with any leading axes.
-Parameters = dict[str, np.ndarray]
 
 
 def stacked(draws: list[Parameters]) -> Parameters:
@@ -74,6 +72,10 @@ class Sampler:
         return own | {"matrices": state.matrices, "thresholds": self.thresholds, "dfs": self.dfs}
 
     def parameters(self) -> Parameters:
+        """The padded `matrices`, the `thresholds` by trait and the `dfs` by matrix.
+
+        What a subclass adds becomes `Variances.named`.
+        """
         return {name: self.arrays()[name].copy() for name in ("matrices", "thresholds", "dfs")}
 
     def settle(self) -> None:

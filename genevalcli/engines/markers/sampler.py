@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from genevalcli.chains.chain import Parameters
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.gibbs.coordinates import FURTHEST_LOG, Coordinates
 from genevalcli.engines.gibbs.covariances import FLOOR
-from genevalcli.engines.gibbs.sampler import Draws, Parameters, Sampler
+from genevalcli.engines.gibbs.sampler import Draws, Sampler
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.markers.sweep import Priors, sweep
 
@@ -49,7 +50,7 @@ class MarkerSampler(Sampler):
         return super().arrays() | own
 
     def parameters(self) -> Parameters:
-        return super().parameters() | {"pi": self._pi.copy(), "markers": self._effects.copy()}
+        return super().parameters() | {"pi": self._pi[0], "markers": self._effects.copy()}
 
     def burn(self, rounds: int) -> None:
         self._tuning = True

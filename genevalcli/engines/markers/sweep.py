@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2, Floats3, Singles2, helper, kernel, prefetch
+from genevalcli.compiled import Floats, Floats2, Floats3, Singles2, helper, kernel
+from genevalcli.compiler import prefetch
 from genevalcli.engines.markers.rows import (
     Rows,
     add_row,

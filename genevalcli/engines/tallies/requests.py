@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from genevalcli.chains.totals import BINS, Histograms
 from genevalcli.compiled import Floats, Floats3, Longs
-from genevalcli.engines.tallies.totals import BINS, Histograms
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from genevalcli.chains.totals import Moments, Totals, add_draws
 from genevalcli.engines.blup import without_vanished
 from genevalcli.engines.chances import Chances
 from genevalcli.engines.fit import Estimates, Solutions
@@ -10,7 +11,6 @@ from genevalcli.engines.gibbs.sampler import Draws
 from genevalcli.engines.tallies.checks import Checks
 from genevalcli.engines.tallies.densities import RecordDensities
 from genevalcli.engines.tallies.requests import Requests, aside
-from genevalcli.engines.tallies.totals import Moments, Totals, add_draws
 from genevalcli.equations.design import Design
 from genevalcli.model.form import Model
 from genevalcli.model.marker_model import marker_term

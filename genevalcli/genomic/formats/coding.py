@@ -8,7 +8,6 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import types
 from numpy.typing import NDArray
 
 from genevalcli.compiled import Floats, Longs, kernel
@@ -21,7 +20,7 @@ from genevalcli.io.table import to_flags
 
 FAULTY = NO_CALL - 1
 RANGES = {"0/1/2": (0, 2), "0/1": (0, 1), "-1/0/1": (-1, 1)}
-_Text = Annotated[NDArray[np.uint8], types.uint8[::1]]
+_Text = Annotated[NDArray[np.uint8], 1]
 _MINUS, _POINT, _COMMA, _SPACE, _ZERO = b"-., 0"
 _KEY = ("genotypes", "missing")
 

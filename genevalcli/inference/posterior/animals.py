@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
+from genevalcli.chains.diagnostics import summarise
 from genevalcli.compiled import Floats, Longs
 from genevalcli.config.schema import Config
-from genevalcli.engines.gibbs.diagnostics import summarise
 from genevalcli.engines.tallies.requests import AnimalRequests
 from genevalcli.errors import SettingError, listing, suggestion
 from genevalcli.io.labels import cleaned, rows_among

@@ -1,15 +1,14 @@
 """The requests under `gibbs`: checked before the chains run, and answered after them."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from genevalcli.chains.diagnostics import statistics
 from genevalcli.config.schema import Config
 from genevalcli.engines.costs import Cost
 from genevalcli.engines.fit import Fit
-from genevalcli.engines.gibbs.diagnostics import statistics
 from genevalcli.engines.tallies.requests import NO_REQUESTS, Requests
 from genevalcli.errors import SettingError, listing
 from genevalcli.inference.posterior.animals import Animals, animal_table_names
@@ -31,11 +30,9 @@ def posterior_table_names(config: Config) -> list[str]:
 
 
 class Posterior:
-    def __init__(
-        self, config: Config, model: Model, description: Description, folder: Path
-    ) -> None:
+    def __init__(self, config: Config, model: Model, description: Description) -> None:
         self._config, self._model, self._description = config, model, description
-        self._folder, self._animals, self.requests = folder, None, NO_REQUESTS
+        self._animals, self.requests = None, NO_REQUESTS
         asked = config.gibbs
         if config.method != "gibbs":
             return
@@ -74,7 +71,6 @@ class Posterior:
         tallied, (chains, length) = fit.tallied, fit.variances.draws[0].shape[:2]
         record: dict[str, Any] = {
             "draws": chains * length,
-            "config_folder": str(self._folder.absolute()),
             "covariances": stored_covariances(self._model),
             "flat_in_units_of": flat_scales(self._model, self._description.traits),
         }

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logsumexp
 
+from genevalcli.chains.diagnostics import statistics
 from genevalcli.compiled import Floats
-from genevalcli.engines.gibbs.diagnostics import statistics
 from genevalcli.model.form import Covariance
 from genevalcli.model.prior_densities import (
     conditional_draws,

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
+from genevalcli.chains.diagnostics import statistics
 from genevalcli.compiled import Floats2
 from genevalcli.config.faults import explain
 from genevalcli.config.schema import Variance
-from genevalcli.engines.gibbs.diagnostics import statistics
 from genevalcli.errors import InputError, SettingError, suggestion
 from genevalcli.inference.posterior.stored import HIDDEN_SD, StoredRun
 from genevalcli.io.table import match_name

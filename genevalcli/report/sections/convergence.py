@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from genevalcli.engines.gibbs.diagnostics import statistics
+from genevalcli.chains.diagnostics import statistics
 from genevalcli.errors import counted
 from genevalcli.report.blocks import Block, Figure, Gallery, Section, capitalised, fixed, number
 from genevalcli.report.plots import Axis, Marks, plot
@@ -57,7 +57,7 @@ def _evenly(count: int, most: int) -> np.ndarray:
 
 
 def _chains(run: Run, text: str) -> list[Block]:
-    from genevalcli.engines.gibbs.pool import LEAST_ESS, WORST_RHAT
+    from genevalcli.chains.pool import LEAST_ESS, WORST_RHAT
 
     samples = run.tables["samples"]
     rows = [row | {"parameter": VARIANCE} for row in run.rows("variance_components")]

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from genevalcli.compiled import (
@@ -19,7 +18,7 @@ from genevalcli.compiled import (
 )
 
 # Row 2a is what animal a had from its sire, and row 2a + 1 what it had from its dam.
-Haplotypes = Annotated[NDArray[np.uint64], types.uint64[:, ::1]]
+Haplotypes = Annotated[NDArray[np.uint64], 2]
 
 # A gamete of an unknown parent is a mosaic of the base haplotypes, as after this many meioses.
 # With only one, the founders would be close relatives.

@@ -1,20 +1,31 @@
 """One Markov chain: its sampler, its random stream and what it has kept."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from genevalcli import checkpoints
-from genevalcli.engines.gibbs.blocked import Blocked
-from genevalcli.engines.gibbs.collapsed import Collapsed
-from genevalcli.engines.gibbs.options import SamplerName
-from genevalcli.engines.gibbs.sampler import Parameters, SingleSite
-from genevalcli.engines.gibbs.scheme import Scheme
-from genevalcli.engines.markers.sampler import MarkerSampler
-from genevalcli.engines.tallies.tally import Tally
-from genevalcli.engines.tallies.totals import Totals, restored_totals, saved_totals
+from genevalcli.chains.totals import Totals, restored_totals, saved_totals
 
-SAMPLERS = {"single-site": SingleSite, "blocked": Blocked, "collapsed": Collapsed}
+# Draws by name, with any leading axes.
+Parameters = dict[str, np.ndarray]
+
+
+class Walker(Protocol):
+    """A sampler, as its chain sees it."""
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that one call leaves for the next. A checkpoint is restored into these."""
+
+    def settle(self) -> None:
+        """Whatever comes before the first round."""
+
+    def burn(self, rounds: int) -> None: ...
+
+    def keep(self, thin: int, count: int, totals: Totals) -> Parameters:
+        """Make `thin` rounds for each of `count` draws, and add the bulky ones to `totals`."""
 
 
 @dataclass(frozen=True, order=True)
@@ -43,18 +54,14 @@ class Chain:
 
     def __init__(
         self,
-        scheme: Scheme,
-        sampler: SamplerName,
-        tally: Tally,
+        name: str,
+        start: Callable[[np.random.Generator], Walker],
         seed: np.random.SeedSequence,
         store: checkpoints.Checkpoints,
     ) -> None:
-        self._store, self._part = store, f"{sampler} chain {seed.spawn_key[-1]}"
-        self._scheme, self._tally = scheme, tally
+        self._store, self._part = store, f"{name} chain {seed.spawn_key[-1]}"
         self._generator = np.random.Generator(np.random.SFC64(seed))
-        self._sampler = (MarkerSampler if scheme.markers else SAMPLERS[sampler])(
-            scheme, self._generator
-        )
+        self._sampler = start(self._generator)
         self.iterations, self.stretch, self.kept = 0, Stretch(0, 0), Kept()
         if saved := store.restored(self._part):
             self._restore(saved)
@@ -80,15 +87,7 @@ class Chain:
             self.iterations += rounds
         else:
             count = min(max(1, rounds // thin), self.stretch.draws - kept.count)
-            parameters, draws = sampler.advance(thin, count)
-            own = draws.parameters
-            effects = self._scheme.reduction.restored(
-                draws.effects, own["matrices"], own["dfs"], self._generator
-            )
-            if self._scheme.markers and draws.marker_values is not None:
-                effects[:, self._scheme.markers.equations] = draws.marker_values.reshape(count, -1)
-            self._tally.add(kept.moments, replace(draws, effects=effects), count, self._generator)
-            kept.batches.append(parameters)
+            kept.batches.append(sampler.keep(thin, count, kept.moments))
             kept.count += count
             self.iterations += count * thin
         # No chain may be saved in a later stretch while another is saved within this one.

@@ -1,0 +1,39 @@
+"""A model's sampler in a chain, with its draws of the effects made whole and tallied."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from genevalcli.chains.chain import Parameters
+from genevalcli.chains.totals import Totals
+from genevalcli.engines.gibbs.blocked import Blocked
+from genevalcli.engines.gibbs.collapsed import Collapsed
+from genevalcli.engines.gibbs.options import SamplerName
+from genevalcli.engines.gibbs.sampler import SingleSite
+from genevalcli.engines.gibbs.scheme import Scheme
+from genevalcli.engines.markers.sampler import MarkerSampler
+from genevalcli.engines.tallies.tally import Tally
+
+SAMPLERS = {"single-site": SingleSite, "blocked": Blocked, "collapsed": Collapsed}
+
+
+class ModelWalker:
+    def __init__(
+        self, scheme: Scheme, name: SamplerName, tally: Tally, generator: np.random.Generator
+    ) -> None:
+        self._scheme, self._tally, self._generator = scheme, tally, generator
+        self._sampler = sampler = (MarkerSampler if scheme.markers else SAMPLERS[name])(
+            scheme, generator
+        )
+        self.arrays, self.settle, self.burn = sampler.arrays, sampler.settle, sampler.burn
+
+    def keep(self, thin: int, count: int, totals: Totals) -> Parameters:
+        parameters, draws = self._sampler.advance(thin, count)
+        own = draws.parameters
+        effects = self._scheme.reduction.restored(
+            draws.effects, own["matrices"], own["dfs"], self._generator
+        )
+        if self._scheme.markers and draws.marker_values is not None:
+            effects[:, self._scheme.markers.equations] = draws.marker_values.reshape(count, -1)
+        self._tally.add(totals, replace(draws, effects=effects), count, self._generator)
+        return parameters
