@@ -11,7 +11,7 @@ from genevalcli.genomic.calls import spans
 from genevalcli.linalg.cholesky import Factor, factor_of
 from genevalcli.machine import in_parallel
 from genevalcli.pedigree.ancestry import inverse_root, pass_down, with_ancestors
-from genevalcli.pedigree.inheritance import Inheritance
+from genevalcli.pedigree.inheritance import Inheritance, below_base
 
 # Columns are taken through the pedigree this many at a time, to bound the memory.
 COLUMNS = 32
@@ -32,9 +32,7 @@ class PedigreeBlock:
         # The metafounders' own parts are independent: their values are this times those.
         self._base = np.linalg.cholesky(base.covariance) if base and related else np.eye(0)
         first = len(self._base)
-        parents, shares = (
-            inheritance.links() if first else (inheritance.parents, inheritance.shares)
-        )
+        parents, shares = self._links()
         self._kept = np.pad(
             with_ancestors(inheritance.parents, animals, None), (first, 0), constant_values=True
         )
@@ -125,10 +123,7 @@ class PedigreeBlock:
         root = inverse_root(
             self._parents[first:], self._shares[first:], self._mendelian[first:], first
         )
-        if first:
-            top = sp.csr_array(np.linalg.inv(self._base))
-            top.resize(first, self.ancestors)
-            root = sp.vstack([top, root], format="csr")
+        root = below_base(self._base, root) if first else root
         precision = root.T.tocsr() @ root
         others = np.delete(np.arange(self.ancestors), self._places)
         theirs = precision[others]
@@ -138,13 +133,13 @@ class PedigreeBlock:
     @cached_property
     def _links_of_others(self) -> tuple[Longs2, Floats2]:
         """The whole pedigree, with the ancestors cut off from their parents."""
-        inheritance, first = self.inheritance, len(self._base)
-        parents, shares = (
-            inheritance.links() if first else (inheritance.parents, inheritance.shares)
-        )
-        top = ((first, 0), (0, 0))
+        (parents, shares), top = self._links(), ((len(self._base), 0), (0, 0))
         parents = np.where(self._kept[:, None], -1, np.pad(parents, top))
         return parents, np.ascontiguousarray(np.pad(shares, top))
+
+    def _links(self) -> tuple[Longs2, Floats2]:
+        own = self.inheritance
+        return own.links() if len(self._base) else (own.parents, own.shares)
 
     def _among_ancestors(self, values: Floats2) -> Floats2:
         spread = np.zeros((self.ancestors, values.shape[1]))

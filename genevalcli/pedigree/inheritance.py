@@ -60,9 +60,7 @@ class Inheritance:
         root = inverse_root(*self.links(), mendelian, self.groups)
         log_determinant = float(np.log(mendelian).sum())
         if self.base and self.base.kind != "fixed":
-            top = sp.csr_array(np.linalg.inv(np.linalg.cholesky(self.base.covariance)))
-            top.resize(self.groups, root.shape[1])
-            root = sp.vstack([top, root], format="csr")
+            root = below_base(np.linalg.cholesky(self.base.covariance), root)
             log_determinant += np.linalg.slogdet(self.base.covariance)[1]
         return root, log_determinant
 
@@ -110,6 +108,13 @@ class Inheritance:
         if not (self.base and self.base.kind == "metafounders"):
             return np.zeros(len(self.parents))
         return 1 - mendelian_variances(self.base.of_parent, 0.5, np.diag(self.base.covariance))
+
+
+def below_base(lower: Floats2, root: sp.csr_array) -> sp.csr_array:
+    """The animals' rows of a root, under those of a base whose covariance has this factor."""
+    top = sp.csr_array(np.linalg.inv(lower))
+    top.resize(len(lower), root.shape[1])
+    return sp.vstack([top, root], format="csr")
 
 
 def inheritance_of(
