@@ -78,13 +78,12 @@ def in_background(job: Callable[[], _T]) -> Callable[[], _T]:
 
 
 def blas_threads(threads: int) -> AbstractContextManager[object]:
-    return _thread_pools().limit(limits=threads)
+    return _thread_pools("scipy.linalg" in sys.modules).limit(limits=threads)
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401 - the controller sees only libraries that are loaded.
-
+def _thread_pools(with_scipy: bool) -> ThreadpoolController:
+    """A controller sees only the libraries that are loaded when it is made."""
     return ThreadpoolController()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints
 from genevalcli.config.loading import ConfigLike, LoadedConfig, load_config
+from genevalcli.config.schema import Config
 from genevalcli.errors import ConvergenceWarning, InputError
 from genevalcli.io.checkpoint import CheckpointFile
 from genevalcli.io.folder import claimed
@@ -62,10 +63,12 @@ def run(
     if resume and not folder:
         raise InputError("`resume` needs the folder that holds the checkpoint. Give `output`.")
 
+    new_job = job_kind(loaded.config)  # Before the limit, which binds only what is imported.
     with thread_limit(threads) as threads, loaded.with_lines(), ExitStack() as held:
         if folder:
             held.enter_context(claimed(folder))
-        job, checkpoints, ranks = _job(loaded, folder, clock), NO_CHECKPOINTS, launched_ranks.get()
+        job = new_job(loaded, folder, clock)
+        checkpoints, ranks = NO_CHECKPOINTS, launched_ranks.get()
         if folder:
             checkpoints = file = CheckpointFile(folder, job.identity)
             held.enter_context(file.in_use(resume))
@@ -109,10 +112,10 @@ def run(
     return Results(tables, record, folder, partial(report_html, shown))
 
 
-def _job(loaded: LoadedConfig, folder: Path | None, clock: Clock) -> Job:
+def job_kind(config: Config) -> Callable[[LoadedConfig, Path | None, Clock], Job]:
     from genevalcli.evaluation import Evaluation
 
-    return Evaluation(loaded, folder, clock)
+    return Evaluation
 
 
 def _work_beside(

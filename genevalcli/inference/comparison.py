@@ -17,7 +17,7 @@ from genevalcli.errors import InputError
 from genevalcli.io.labels import guard
 from genevalcli.results.finished import VALUES, FinishedRun, read_record
 from genevalcli.results.signature import FREE
-from genevalcli.results.summary import aligned
+from genevalcli.results.wording import aligned
 
 _TEXT, _NUMBER, _COUNT = pa.string(), pa.float64(), pa.int64()
 COLUMNS = pa.schema(

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -106,6 +107,11 @@ def remove_results(folder: Path, inputs: Inputs = ()) -> None:
         log.warning("%s is out of date, but could not be removed: %s", folder, error)
     with suppress(OSError):
         folder.rmdir()
+
+
+def with_gaps(values: np.ndarray) -> pa.Array:
+    """Numbers whose NaNs are empty cells."""
+    return pa.array(values + 0.0, mask=~np.isfinite(values))  # Adding zero turns -0 into 0.
 
 
 def write_tables(folder: Path, tables: Mapping[str, pa.Table]) -> list[str]:

@@ -20,13 +20,11 @@ from genevalcli.model.needs import Need, animal_columns, individual_column, need
 from genevalcli.model.screening import used_columns
 from genevalcli.model.trait_values import trait_values
 from genevalcli.model.traits import Traits
-from genevalcli.pedigree.building import SAMPLES, Pedigree, PedigreeLoader
-from genevalcli.pedigree.inheritance import require_sexes
-from genevalcli.pedigree.reading import role_of
-from genevalcli.pedigree.structure import within_depth
+from genevalcli.pedigree.reading import SAMPLES, role_of
 
 if TYPE_CHECKING:
     from genevalcli.genomic.genotypes import Genotypes
+    from genevalcli.pedigree.building import Pedigree, PedigreeLoader
 
 ACTIONS = {"drop": "dropped", "own-level": "own level", "omit": "effect omitted"}
 # The chance below which values that always agree within an animal are taken to be copies.
@@ -39,7 +37,7 @@ class Records:
     traits: Traits
     response: Floats2  # NaN where missing or dropped; as `TraitValues.numbers`
     limits: dict[int, Floats2]  # by censored trait: the lower and the upper limit of each record
-    pedigree: Pedigree | None
+    pedigree: "Pedigree | None"
     animals: dict[str, Longs]  # by column: each record's genotype in the pedigree, or -1
     rows_read: int
     notes: list[Note]
@@ -62,9 +60,11 @@ def read_records(config: Config, folder: Path, reader: Reader = DataSource.read)
         if isinstance(config.data, list)
         else {("data",): config.data}
     )
-    loader = (
-        PedigreeLoader(config.pedigree, folder, _breed_columns(config)) if config.pedigree else None
-    )
+    loader = None
+    if config.pedigree:
+        from genevalcli.pedigree.building import PedigreeLoader
+
+        loader = PedigreeLoader(config.pedigree, folder, _breed_columns(config))
     files = [read_data_file(key, one, columns, folder, reader) for key, one in sources.items()]
     unknown = {column: codes for need in required for column, codes in need.unknown.items()}
     table = Stack([one.table for one in files], unknown=unknown)
@@ -239,11 +239,14 @@ def _breed_columns(config: Config) -> dict[Key, str]:
 
 def _with_pedigree(
     config: Config,
-    loader: PedigreeLoader,
+    loader: "PedigreeLoader",
     table: Stack,
     parental: dict[str, int],
     samples: Table | None,
-) -> tuple[Stack, Pedigree, dict[str, Longs]]:
+) -> tuple[Stack, "Pedigree", dict[str, Longs]]:
+    from genevalcli.pedigree.inheritance import require_sexes
+    from genevalcli.pedigree.structure import within_depth
+
     pedigree, animals = loader.finish(table, animal_columns(config), samples)
     if config.pedigree and config.pedigree.depth:
         pedigree, animals = within_depth(pedigree, animals, config.pedigree.depth)

@@ -4,8 +4,8 @@ import numpy as np
 
 from genevalcli.compiled import Longs
 from genevalcli.config.sources import RecordSource
+from genevalcli.io.equal_rows import first_equal_row, may_repeat
 from genevalcli.io.faults import refuse
-from genevalcli.io.hashing import first_equal_row, may_repeat
 from genevalcli.io.table import Table, to_flags
 
 

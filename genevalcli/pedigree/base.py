@@ -12,7 +12,8 @@ from genevalcli.config.matrices import checked_matrix
 from genevalcli.config.schema import Groups, PedigreeSource
 from genevalcli.errors import InputError, SettingError, listing
 from genevalcli.io.labels import encode_sorted
-from genevalcli.pedigree.building import Pedigree, base_codes
+from genevalcli.pedigree.building import Pedigree
+from genevalcli.pedigree.reading import base_codes
 
 MAX_GROUPS = 2000
 # Unknown parents after the base years are worth a warning from this share of the animals on.

@@ -14,8 +14,9 @@ from genevalcli.compiled import Longs, Longs2
 from genevalcli.config.schema import PedigreeSource
 from genevalcli.errors import InputError, Key
 from genevalcli.io.damage import refuse_damaged
+from genevalcli.io.equal_rows import first_of_each
 from genevalcli.io.faults import Faults, refuse
-from genevalcli.io.hashing import encode_ids, first_of_each
+from genevalcli.io.hashing import encode_ids
 from genevalcli.io.stack import Stack
 from genevalcli.io.table import Table
 from genevalcli.machine import in_background
@@ -23,10 +24,7 @@ from genevalcli.pedigree.ancestry import LoopError, parents_first
 from genevalcli.pedigree.births import refuse_impossible_births
 from genevalcli.pedigree.clones import merge_clones
 from genevalcli.pedigree.identities import VERBATIM, refuse_doubtful_ids, refuse_header_as_row
-from genevalcli.pedigree.reading import PedigreeTable, read_pedigree
-
-# Stands for the genotyped samples among the columns of records, none of which has this name.
-SAMPLES = ""
+from genevalcli.pedigree.reading import SAMPLES, PedigreeTable, base_codes, read_pedigree
 
 
 @dataclass(frozen=True)
@@ -179,12 +177,6 @@ def build_pedigree(
     ids = ids if (shown[1:] > shown[:-1]).all() else ids.take(shown)
     pedigree = Pedigree(read, ids, rank[shown], parents, row[order], coded, counts)
     return pedigree, {column: rank[found] for column, found in recorded.items()}
-
-
-def base_codes(source: PedigreeSource) -> list[str]:
-    """The codes that stand for groups or metafounders in the columns of parents."""
-    base = source.groups or source.metafounders
-    return (base.codes or []) if base else []
 
 
 def _coded_parents(read: PedigreeTable, codes: list[str], animal: Longs, row: Longs) -> Longs2:

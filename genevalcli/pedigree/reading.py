@@ -22,6 +22,8 @@ ROLE_NAMES = {
 }
 # What R and pandas call a column of row numbers that they read back.
 ROW_NUMBERS = ("X", "Unnamed: 0", "...1")
+# Stands for the genotyped samples among the columns of records, none of which has this name.
+SAMPLES = ""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ def role_of(column: str) -> str | None:
     word = re.sub(r"[\W_]", "", column.casefold())
     word = re.sub(r"^id(?=.)|(?<=.)(id|no|nr|number)$", "", word)
     return next((role for role, names in ROLE_NAMES.items() if word in names), None)
+
+
+def base_codes(source: PedigreeSource) -> list[str]:
+    """The codes that stand for groups or metafounders in the columns of parents."""
+    base = source.groups or source.metafounders
+    return (base.codes or []) if base else []
 
 
 def read_pedigree(

@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from genevalcli.errors import counted
-from genevalcli.results.summary import MOST_ROWS, aligned
+from genevalcli.results.summary import MOST_ROWS
+from genevalcli.results.wording import aligned
 
 FORMATS = {
     "assumed": ".4g", "se": ".3g", "detectable": ".3g", "difference": ".4g", "power": ".0%",

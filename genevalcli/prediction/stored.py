@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from genevalcli.compiled import Flags, Floats, Floats2
 from genevalcli.errors import InputError
 from genevalcli.inference.markers.names import EFFECTS, FORMAT_VERSION
-from genevalcli.io.hashing import first_of_each
+from genevalcli.io.equal_rows import first_of_each
 from genevalcli.io.labels import encode
 from genevalcli.io.table import to_flags
 from genevalcli.results.earlier import base_shifts

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from genevalcli.progress import Courses
-from genevalcli.results.trend import components_of
 
 if TYPE_CHECKING:
     from genevalcli.report.residuals import BinnedCheck, NormalCheck
@@ -37,6 +36,8 @@ class Run:
     @property
     def components(self) -> list[str]:
         """Those worth a breeder's look: indices first, and of a curve its summaries or height."""
+        from genevalcli.results.trend import components_of
+
         if "breeding_values" not in self.tables:
             return []
         names = components_of(self.tables["breeding_values"])

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from genevalcli.errors import InputError
 from genevalcli.io.files import home_expanded
-from genevalcli.results.summary import summarise_run
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -64,4 +63,6 @@ class Results(Mapping[str, "DataFrame"]):
         return [*super().__dir__(), *self._tables]
 
     def __repr__(self) -> str:
+        from genevalcli.results.summary import summarise_run
+
         return summarise_run(self._tables, self.run, self.folder)

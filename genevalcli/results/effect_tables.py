@@ -10,14 +10,12 @@ from genevalcli.machine import in_parallel
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.model.random import RandomEffectOf
+from genevalcli.results.accounts import record_notes
 from genevalcli.results.variance_tables import with_gaps
 
 _TEXT, _NUMBER = pa.string(), pa.float64()
 EFFECTS = pa.schema(
     {"effect": _TEXT, "level": _TEXT, "trait": _TEXT, "estimate": _NUMBER, "se": _NUMBER}
-)
-NOTES = pa.schema(
-    {"file": _TEXT, "line": pa.int64(), "trait": _TEXT, "action": _TEXT, "reason": _TEXT}
 )
 
 
@@ -47,7 +45,7 @@ def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str,
     return tables | {
         "fixed_effects": pa.concat_tables(fixed),
         "random_effects": pa.concat_tables(random),
-        "record_notes": _record_notes(description),
+        "record_notes": record_notes(description.records),
     }
 
 
@@ -160,14 +158,3 @@ def _effect_rows(
         )
         for output, *own in zip(effect.outputs, *numbers, strict=True)
     ]
-
-
-def _record_notes(description: Description) -> pa.Table:
-    parts = [NOTES.empty_table()]
-    for note in description.records.notes:
-        file, *rest = (
-            pa.repeat(pa.scalar(text, _TEXT), len(note.lines))
-            for text in (note.file, note.trait, note.action, note.reason)
-        )
-        parts.append(pa.table([file, note.lines, *rest], schema=NOTES))
-    return pa.concat_tables(parts)

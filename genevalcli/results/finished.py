@@ -14,9 +14,9 @@ import numpy as np
 from genevalcli.config.sources import MISSING_VALUES, TableSource
 from genevalcli.errors import InputError
 from genevalcli.io.damage import refuse_damaged
+from genevalcli.io.equal_rows import first_equal_row, may_repeat
 from genevalcli.io.faults import Faults, refuse
 from genevalcli.io.files import home_expanded, read_bytes
-from genevalcli.io.hashing import first_equal_row, may_repeat
 from genevalcli.io.lookalikes import matching
 from genevalcli.io.output import RECORD
 from genevalcli.io.table import Table, match_name, to_flags

@@ -13,8 +13,8 @@ from genevalcli.compiled import Floats, Longs
 from genevalcli.config.sources import MISSING_VALUES, TableSource
 from genevalcli.errors import InputError, counted, listing
 from genevalcli.io.damage import refuse_damaged
+from genevalcli.io.equal_rows import first_of_each
 from genevalcli.io.faults import Faults
-from genevalcli.io.hashing import first_of_each
 from genevalcli.io.labels import rows_among
 from genevalcli.io.table import Table
 from genevalcli.model.animal_lists import read_list

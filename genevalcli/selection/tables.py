@@ -9,7 +9,7 @@ import pyarrow as pa
 from genevalcli.compiled import Floats
 from genevalcli.errors import counted
 from genevalcli.pedigree.sexes import FEMALE, MALE, UNKNOWN, sex_letters
-from genevalcli.results.summary import aligned
+from genevalcli.results.wording import aligned
 from genevalcli.selection.optimum import Point
 from genevalcli.selection.planning import ROUNDING, Plan, rate_of
 

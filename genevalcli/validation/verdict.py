@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from genevalcli.results.summary import aligned
+from genevalcli.results.wording import aligned
 from genevalcli.validation.intervals import TESTED, Row
 
 # The chance that a right model fails, over all the tests together.

@@ -1,7 +1,5 @@
 """Files with a row for each marker: the map, allele frequencies and weights."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,25 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from genevalcli.compiled import Flags, Floats, Longs
-from genevalcli.config.sources import MISSING_VALUES, TableSource
+from genevalcli.config.sources import TableSource
 from genevalcli.errors import InputError, counted, listing
+from genevalcli.genomic.formats.marker_tables import distinct_names, read_marker_table
 from genevalcli.genomic.formats.panel import Panel, numbered, places_among
-from genevalcli.io.delimited import DelimitedText, trimmed
-from genevalcli.io.hashing import first_of_each
-from genevalcli.io.labels import encode
 from genevalcli.io.table import Table, to_flags
 
-# Headings, best first, without letter case or punctuation.
-_NAMES = {
-    "marker": ("marker", "snp", "snpid", "snpname", "markerid", "markername", "name", "id", "rs"),
-    "chromosome": ("chromosome", "chr", "chrom"),
-    "position": ("position", "pos", "bp", "cm"),
-    "allele": ("allele", "a1", "alt", "counted"),
-    "other_allele": ("otherallele", "a2", "ref"),
-    "frequency": ("frequency", "freq", "altfreqs", "af", "p", "maf"),
-    "weight": ("weight", "weights", "w"),
-}
-# Without such headings, the number of columns says what they are.
+# Without known headings, the number of columns says what they are.
 _MAPS = {
     3: ["marker", "chromosome", "position"],
     4: ["chromosome", "marker", "", "position"],
@@ -38,12 +24,12 @@ _MAPS = {
 
 def with_map(panel: Panel, source: TableSource, folder: Path) -> Panel:
     """Markers that are only numbered take their names from the map, in its order."""
-    table = _read(source, folder, "map", _MAPS, ["chromosome", "position"])
+    table, _ = read_marker_table(source, folder, "map", _MAPS, ["chromosome", "position"])
     columns = dict(zip(panel.table.column_names, panel.table.columns, strict=True))
     if panel.named:
         rows = _rows_of_markers(panel, table)
     else:
-        rows, columns["marker"] = _in_order(panel, table), _distinct_names(table)
+        rows, columns["marker"] = _in_order(panel, table), distinct_names(table)
     chosen = pa.array(rows, mask=rows < 0)
     positions = table.numbers("position")
     known = positions[~np.isnan(positions)]
@@ -95,7 +81,9 @@ def read_weights(
 def _values(
     panel: Panel, needed: Flags, source: TableSource, folder: Path, column: str
 ) -> tuple[Table, Longs]:
-    table = _read(source, folder, column, {1: [column], 2: ["marker", column]}, [column])
+    table, _ = read_marker_table(
+        source, folder, column, {1: [column], 2: ["marker", column]}, [column]
+    )
     rows = _rows_of_markers(panel, table) if table.has("marker") else _in_order(panel, table)
     lacking = np.flatnonzero(needed & np.isnan(np.append(table.numbers(column), np.nan)[rows]))
     if len(lacking):
@@ -107,56 +95,9 @@ def _values(
     return table, rows
 
 
-def _read(
-    source: TableSource,
-    folder: Path,
-    role: str,
-    layouts: Mapping[int, list[str]],
-    required: list[str],
-) -> Table:
-    """The table, with its columns renamed to the keys of `_NAMES`."""
-
-    def name_columns(text: DelimitedText, line: int) -> list[str] | None:
-        row = text.first_rows[line]
-        layout = layouts.get(len(trimmed(row)))
-        if not layout or not re.fullmatch(
-            r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?|NA", row[layout.index(required[-1])]
-        ):
-            return None
-        return layout + [""] * (len(row) - len(layout))
-
-    table = source.read(folder, role, (), select=lambda header: header, name_columns=name_columns)
-    plain = {re.sub(r"[\W_]", "", title.casefold()): title for title in table.header}
-    titles = {
-        name: found[0]
-        for name, choices in _NAMES.items()
-        if (found := [plain[one] for one in choices if one in plain])
-    }
-    header = [title for title in table.header if title]
-    layout = layouts.get(len(header), [])
-    # Unknown headings are taken in the usual order, unless the known ones are out of it.
-    placed = {name: title for name, title in zip(layout, header, strict=False) if name}
-    if all(placed.get(name) == title for name, title in titles.items()):
-        titles = placed
-    for name in required + ["marker"] * (len(header) > 1):
-        if name not in titles:
-            raise InputError(table.no_such_column(name))
-    columns = {name: table.columns[title] for name, title in titles.items()}
-    return replace(table, header=list(columns), columns=columns, missing=tuple(MISSING_VALUES))
-
-
-def _distinct_names(table: Table) -> pa.Array:
-    names = table.text("marker")
-    table.refuse(to_flags(names.is_null()), "marker", "is no name", "Fill it in.")
-    codes, _ = encode(names)
-    again = first_of_each(codes)[codes] != np.arange(len(codes))
-    table.refuse(again, "marker", "is on an earlier row too", "Keep one row for each marker.")
-    return names
-
-
 def _rows_of_markers(panel: Panel, table: Table) -> Longs:
     """By name, or by the numbers from 1 that BLUPF90 gives them. -1 where there is no row."""
-    names, own = _distinct_names(table), panel.table["marker"]
+    names, own = distinct_names(table), panel.table["marker"]
     numbers = pa.array(numbered(len(own)))
     by_number = len(names) == len(own) and not pc.index_in(numbers, names).null_count
     if by_number and pc.index_in(own, names).null_count:

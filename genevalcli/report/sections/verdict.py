@@ -6,7 +6,8 @@ from genevalcli.errors import counted, listing
 from genevalcli.report.blocks import fixed
 from genevalcli.report.run import Run
 from genevalcli.results.genotype_summary import genotype_lines
-from genevalcli.results.summary import count_lines, verdict_lines
+from genevalcli.results.summary import verdict_lines
+from genevalcli.results.wording import count_lines
 
 MOST_NAMED = 3
 
