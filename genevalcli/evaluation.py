@@ -32,8 +32,8 @@ from genevalcli.preparation import (
     unasked_files,
 )
 from genevalcli.progress import recorded_courses
+from genevalcli.report.checks import with_checks
 from genevalcli.report.run import Run
-from genevalcli.report.writing import with_checks
 from genevalcli.results.earlier import earlier_effects
 from genevalcli.results.effect_tables import effect_tables
 from genevalcli.results.record import run_record

@@ -7,7 +7,7 @@ from genevalcli.machine import memory_text
 from genevalcli.model.genomic_forms import form_text
 from genevalcli.results.genotype_summary import genotype_lines
 from genevalcli.results.priors import prior_lines
-from genevalcli.results.summary import outcome_lines
+from genevalcli.results.wording import outcome_lines
 
 
 def summarise_check(found: dict[str, Any]) -> str:

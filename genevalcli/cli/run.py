@@ -38,6 +38,8 @@ def run(
         from genevalcli import jobs, running
 
         if isinstance(ranks, MpiRanks) and ranks.rank:
+            import scipy.linalg  # noqa: F401 - the limit binds only what is imported.
+
             with jobs.thread_limit(threads):
                 ranks.serve()
             return

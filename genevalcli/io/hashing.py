@@ -1,6 +1,6 @@
-"""Equal rows and equal IDs, found by hashing."""
+"""Hashes of rows, and equal IDs found by hashing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Annotated, NamedTuple
 
@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from genevalcli.compiled import Flags, Ints, Longs, helper, kernel
+from genevalcli.compiled import Ints, Longs, helper, kernel
 from genevalcli.errors import InputError
-from genevalcli.io.labels import encode, label_starts, raw_bytes
+from genevalcli.io.labels import label_starts, raw_bytes
 from genevalcli.machine import in_parallel
 
 _Bytes = Annotated[NDArray[np.uint8], 1, "read-only"]
@@ -68,35 +68,12 @@ def _fill(register: _Register, columns: Sequence[pa.Array], parts: list[Ints]) -
     return all(map(look_up, columns[1:], parts[1:], repeat(True)))
 
 
-def may_repeat(columns: Sequence[pa.Array]) -> Flags:
-    """Every row that equals another and, very rarely, one that does not."""
-    hashes = np.ones(len(columns[0]), np.int64)
-    for column in columns:
-        text = _as_text(column)
+def row_hashes(columns: Iterable[pa.Array], rows: int) -> Longs:
+    """Of columns of text without nulls."""
+    hashes = np.ones(rows, np.int64)
+    for text in columns:
         _mix(np.frombuffer(text.buffers()[2] or b"", np.uint8), label_starts(text), hashes)
-    ordered = np.sort(hashes)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    return np.isin(hashes, repeated, kind="sort") if len(repeated) else np.zeros(len(hashes), bool)
-
-
-def first_equal_row(columns: Sequence[pa.Array]) -> Longs:
-    """For each row, the first that equals it in every column, which may be itself."""
-    groups = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        codes, distinct = encode(_as_text(column))
-        groups, _ = encode(pa.array(groups * len(distinct) + codes))
-    return first_of_each(groups)[groups]
-
-
-def first_of_each(codes: Longs) -> Longs:
-    """Where each code first appears."""
-    first = np.zeros(codes.max(initial=0) + 1, np.int64)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
-    return first
-
-
-def _as_text(column: pa.Array) -> pa.Array:
-    return column.cast(pa.string()).fill_null("")
+    return hashes
 
 
 @helper

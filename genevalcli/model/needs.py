@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from genevalcli.config.schema import UNKNOWN_PARENTS, Config, RandomEffect
 from genevalcli.errors import Key, SettingError
-from genevalcli.pedigree.building import base_codes
-from genevalcli.pedigree.reading import role_of
+from genevalcli.pedigree.reading import base_codes, role_of
 
 
 @dataclass(frozen=True)

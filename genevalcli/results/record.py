@@ -1,7 +1,5 @@
 """The record of a run: what went in, what was done, and how it ended."""
 
-import platform
-import sys
 from typing import Any
 
 import numpy as np
@@ -11,24 +9,19 @@ from genevalcli.config.schema import Config
 from genevalcli.engines.fit import Fit
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
+from genevalcli.results.accounts import ending, provenance, record_counts
 from genevalcli.results.formulas import heritability_formulas
 from genevalcli.results.genotype_summary import metafounder_record
 from genevalcli.results.priors import prior_record
 from genevalcli.results.signature import fit_signature
 from genevalcli.results.trait_tables import outcome_counts, trait_record
-from genevalcli.version import VERSION
-
-FORMAT_VERSION = 1
 
 
 def run_record(
     config: Config, model: Model, description: Description, fit: Fit, components: pa.Table
 ) -> dict[str, Any]:
     return {
-        "format_version": FORMAT_VERSION,
-        "status": "converged" if fit.converged else "unconverged",
-        "method": config.method,
-        "converged": fit.converged,
+        **ending(config, fit.converged),
         "iterations": fit.iterations,
         "log_likelihood": fit.log_likelihood,
         **fit.details,
@@ -44,32 +37,15 @@ def run_record(
         "comparison": fit_signature(config, model, description)
         if config.method != "blup"
         else None,
-        "config": config.model_dump(mode="json", fallback=lambda _: "(DataFrame)"),
-        "checksums": {name: f"sha256:{digest}" for name, digest in description.checksums.items()},
-        "versions": {"geneval": VERSION, "python": platform.python_version()}
-        | {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "numba", "pyarrow")},
+        **provenance(config, description.checksums),
         "seed": config.gibbs.seed if config.method == "gibbs" else fit.details.get("seed"),
     }
 
 
 def run_counts(model: Model, description: Description) -> dict[str, Any]:
-    used = len(model.response)
-    by_trait = model.observed.sum(axis=0).tolist()
     return {
-        "records_read": description.records.rows_read,
-        "records_used": used,
-        "records_dropped": description.records.rows_read - used,
-        "observations": dict(zip(description.traits, by_trait, strict=True)),
+        **record_counts(description.records, model.observed),
         "outcomes": outcome_counts(description),
-        "notes": [
-            {
-                "action": one.action,
-                "reason": one.reason,
-                "trait": one.trait,
-                "records": len(one.lines),
-            }
-            for one in description.records.notes
-        ],
         **_pedigree_counts(description),
         **({"genotypes": own.counts} if (own := description.records.genotypes) else {}),
         "levels": {term.name: term.levels for term in model.random},

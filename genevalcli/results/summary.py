@@ -1,7 +1,6 @@
 """The closing summary, for a person to read at a glance."""
 
 import re
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from genevalcli.errors import counted
 from genevalcli.results.genotype_summary import genotype_lines
 from genevalcli.results.marker_summary import marker_lines
 from genevalcli.results.priors import prior_lines
+from genevalcli.results.wording import aligned, closed, count_lines, rounded
 
 TOP_ANIMALS = 5
 MOST_ROWS = 24
@@ -42,15 +42,7 @@ def summarise_run(
         elif record["counts"].get("groups"):
             blocks[-1].append(f"  The base is {record['base']}.")
     blocks.append(marker_lines(tables, record))
-    blocks.append(
-        [
-            textwrap.fill(f"Warning: {text}", 100, subsequent_indent="  ")
-            for text in record["warnings"]
-        ]
-    )
-    if folder:
-        blocks.append([f"Results are in {folder} ({record['seconds']['total']:.1f} s)."])
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    return closed(blocks, record, folder)
 
 
 def verdict_lines(record: dict[str, Any]) -> list[str]:
@@ -78,55 +70,6 @@ def verdict_lines(record: dict[str, Any]) -> list[str]:
     return [f"BLUP {how}, with {reliabilities} reliabilities."]
 
 
-def count_lines(counts: dict[str, Any]) -> list[str]:
-    by_trait = ", ".join(f"{trait} {count:,}" for trait, count in counts["observations"].items())
-    lines = [
-        f"Records: {counts['records_used']:,} used of {counts['records_read']:,} ({by_trait})."
-    ]
-    lines += outcome_lines(counts)
-    for note in counts["notes"]:
-        action = note["action"].replace("own level", "given a level of their own")
-        scope = f" for {note['trait']}" if note["trait"] else ""
-        lines.append(f"  {note['records']:,} {action}{scope}: {note['reason']}")
-    if "animals" in counts:
-        lines.append(
-            f"Pedigree: {counts['animals']:,} animals, {counts['inbred_animals']:,} inbred."
-        )
-        remarks = {
-            "parents_without_a_row": "parents had no row and were added as founders",
-            "recorded_animals_added": "recorded animals were not in it and were added as founders",
-            "repeated_pedigree_rows": "repeated rows were merged",
-            "clones": "clones share the value of their original",
-            "groups": "groups stand for unknown parents",
-        }
-        lines += [f"  {counts[key]:,} {text}" for key, text in remarks.items() if counts[key]]
-    return lines
-
-
-def outcome_lines(counts: dict[str, Any]) -> list[str]:
-    return [
-        f"  {trait}: " + ", ".join(f"{kind} ({count:,})" for kind, count in kinds.items() if count)
-        for trait, kinds in counts.get("outcomes", {}).items()
-    ]
-
-
-def _number(value: float | None, digits: int = 5) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
-
-
-def aligned(rows: list[list[str]], text_columns: int) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if at < text_columns else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
-
-
 def _estimates(title: str, rows: list[dict[str, Any]]) -> list[str]:
     if len(rows) > MOST_ROWS:
         rows = [row for row in rows if row["trait1"] == row["trait2"]]
@@ -139,7 +82,7 @@ def _estimates(title: str, rows: list[dict[str, Any]]) -> list[str]:
         traits = ", ".join(dict.fromkeys((row["trait1"] or "", row["trait2"] or "")))
         status = row.get("status", "").replace("estimated", "")
         lines.append(
-            [f"  {row['effect']}", traits, *(_number(row[n], digits[n]) for n in shown), status]
+            [f"  {row['effect']}", traits, *(rounded(row[n], digits[n]) for n in shown), status]
         )
     return aligned(lines, 2)
 
@@ -150,7 +93,7 @@ def _tests(table: pa.Table) -> list[str]:
         [
             f"  {row['effect']}",
             row["trait"],
-            *(_number(row[name], size) for name, size in digits.items()),
+            *(rounded(row[name], size) for name, size in digits.items()),
         ]
         for row in table[:MOST_ROWS].to_pylist()
     ]
@@ -170,6 +113,6 @@ def _top_animals(values: pa.Table, index: str | None) -> list[str]:
     best = values.take(pc.select_k_unstable(values, TOP_ANIMALS, [(shown[0], "descending")]))
     shown = [name for name in shown if best[name].null_count == 0]
     rows = [
-        [f"  {row['animal']}", *(_number(row[n], 4) for n in shown)] for row in best.to_pylist()
+        [f"  {row['animal']}", *(rounded(row[n], 4) for n in shown)] for row in best.to_pylist()
     ]
     return aligned([["Highest breeding values", *shown], *rows], 1)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from genevalcli.chains.diagnostics import summarise
 from genevalcli.compiled import Floats, Floats3
 from genevalcli.engines.fit import Variances
+from genevalcli.io.output import with_gaps
 from genevalcli.results.formulas import VARIANCE, Quantity
 from genevalcli.results.parameters import Definitions
 
@@ -16,11 +17,6 @@ from genevalcli.results.parameters import Definitions
 STEP = 1e-4
 # Beyond this, the digits of a variance are the rounding of its change of units.
 DIGITS = 12
-
-
-def with_gaps(values: np.ndarray) -> pa.Array:
-    """Numbers whose NaNs are empty cells."""
-    return pa.array(values + 0.0, mask=~np.isfinite(values))  # Adding zero turns -0 into 0.
 
 
 def monitored(definitions: Definitions, variances: Variances) -> tuple[list[str], Floats3]:
