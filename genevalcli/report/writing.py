@@ -3,16 +3,10 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from genevalcli.engines.fit import Fit
-from genevalcli.model.building import Description
-from genevalcli.model.form import Model
-from genevalcli.pedigree.structure import depths
 from genevalcli.report.run import Run
-from genevalcli.results.trend import Births, Cohorts, trend_table
 
 REPORT = "report.html"
 
@@ -30,24 +24,6 @@ def spared(what: str, record: dict[str, Any]) -> Iterator[None]:
         warning = f"{what} could not be made ({cause}). The results are not affected."
         if warning not in record["warnings"]:
             record["warnings"].append(warning)
-
-
-def with_checks(
-    run: Run, model: Model, description: Description, fit: Fit, births: Births | None
-) -> Run:
-    """Add what needs the model, which is then free to go."""
-    with spared("The report's residuals", run.record):
-        from genevalcli.report.residuals import residual_checks
-
-        run = replace(run, residuals=residual_checks(model, description, fit))
-    if births and births.dates is None and "breeding_values" in run.tables:
-        with spared("The report's trend by generation", run.record):
-            generations = depths(births.pedigree.parents, births.source.kind == "sire-mgs").longest
-            values = run.tables["breeding_values"][: len(generations)]
-            run = replace(
-                run, by_generation=trend_table(Cohorts(generations, births.sexes), values)
-            )
-    return run
 
 
 def report_html(run: Run) -> str:
