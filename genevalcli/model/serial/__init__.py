@@ -1,0 +1,1 @@
+"""Residuals that are correlated along a series, or whose SD follows a column."""
