@@ -11,7 +11,7 @@ import numpy as np
 from genevalcli.compiled import Floats2
 from genevalcli.config.document import dotted_key
 from genevalcli.config.matrices import ROUNDING, checked_matrix
-from genevalcli.config.schema import Trait
+from genevalcli.config.schema import Residual, Trait
 from genevalcli.config.sources import TableSource
 from genevalcli.errors import InputError, SettingError, listing
 from genevalcli.io.output import RECORD
@@ -39,6 +39,7 @@ class EarlierVariances:
     curves: dict[str, Any]  # by effect, from the record beside the file
     types: dict[str, str]  # of its traits, likewise
     distributions: dict[str, str]  # of its effects, likewise
+    structure: dict[str, Any]  # of its residual, likewise
 
     @classmethod
     def read(cls, source: TableSource, folder: Path) -> "EarlierVariances":
@@ -46,18 +47,19 @@ class EarlierVariances:
         table = source.read(folder, "variances", names)
         labels = zip(*(table.text(name).to_pylist() for name in names[:3]), strict=True)
         values = dict(zip(labels, table.numbers(names[3]), strict=True))
-        curves, types, distributions = {}, {}, {}
+        curves, types, distributions, structure = {}, {}, {}, {}
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(Path(table.name).with_name(RECORD).read_bytes())
             if Path(table.name).name in record["files"]:
                 curves, model = dict(record["curves"]), record["config"]["model"]
                 types = {one["name"]: str(one["type"]) for one in model["traits"]}
+                structure = dict(record.get("residual_structure", {}))
                 effects = dict(model["random"], residual=model["residual"])
                 distributions = {
                     name: dict(one).get("distribution", "normal") for name, one in effects.items()
                 }
         values = {(effect, b, a): one for (effect, a, b), one in values.items()} | values
-        return cls(table, values, curves, types, distributions)
+        return cls(table, values, curves, types, distributions, structure)
 
     def check_types(self, traits: list[Trait]) -> None:
         for trait in traits:
@@ -116,6 +118,18 @@ class EarlierVariances:
                 f"{self.table.name}, and a scale is not a variance. Give its `variance:`.",
             )
         return (df - 2) / df if df and earlier == "normal" else 1.0
+
+    def check_structure(self, residual: Residual, method: str) -> None:
+        """A residual variance that is held belongs to the structure that it was estimated with."""
+        held = residual.variance is None and (method == "blup" or not residual.estimate)
+        for name, own in self.structure.items() if held else ():
+            if not getattr(residual, name, True):
+                raise SettingError(
+                    KEY,
+                    f"the variances in {self.table.name} were estimated with `{name}: "
+                    f"{own['column']}` under `model.residual`, and hold only with it. Add that, or "
+                    "give the residual's `variance:`.",
+                )
 
     def unused(self, plans: list[CovariancePlan], given: list[Floats2 | None]) -> list[str]:
         """A warning if some starting values are not in the file, which is refused if none are."""
