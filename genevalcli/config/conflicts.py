@@ -10,6 +10,7 @@ from genevalcli.config.schema import (
     ReducedRank,
     Shape,
 )
+from genevalcli.config.serial_conflicts import serial_conflicts
 from genevalcli.config.trait_conflicts import Faults, trait_conflicts
 from genevalcli.errors import Key
 
@@ -36,6 +37,7 @@ def conflicts(config: Config) -> Faults:
     residual = config.model.residual
     if isinstance(residual.variance, dict) and not residual.by:
         yield ("model", "residual", "variance"), "a variance for each class needs `by: COLUMN`."
+    yield from serial_conflicts(config)
     yield from trait_conflicts(config)
     yield from _method(config)
 

@@ -11,6 +11,7 @@ from genevalcli.config.markers import MarkerSettings
 from genevalcli.config.merit import BaseSettings, ExtraColumns, Indices
 from genevalcli.config.priors import Prior
 from genevalcli.config.sampling import GibbsSettings
+from genevalcli.config.serial import Ar1, Sd, with_tails_of_individuals
 from genevalcli.config.solutions import SolutionsFile
 from genevalcli.config.solving import BlupSettings, RemlSettings
 from genevalcli.config.sources import RecordSource, TableSource
@@ -223,6 +224,9 @@ class Residual(Variance):
     weights: Annotated[
         Name | dict[Name, Name] | None, by_shape(dict, dict[Name, Name], Name | None)
     ] = None
+    ar1: Ar1 | None = None
+    sd: Sd | None = None
+    individual: Name | None = None
 
 
 class ModelSettings(Section):
@@ -234,7 +238,9 @@ class ModelSettings(Section):
     fixed: Annotated[list[Annotated[FixedClass, short_for("term")]], Listed] = []
     covariates: Annotated[list[Annotated[Covariate, short_for("column")]], Listed] = []
     random: Annotated[dict[Name, Annotated[RandomEffect, MayBeEmpty]], MayBeEmpty] = {}
-    residual: Annotated[Residual, MayBeEmpty] = default_section(Residual)
+    residual: Annotated[Residual, BeforeValidator(with_tails_of_individuals), MayBeEmpty] = (
+        default_section(Residual)
+    )
     variances: FileOnly | None = None
 
 

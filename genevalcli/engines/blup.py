@@ -53,6 +53,7 @@ def blup(
     matrices: list[Floats2] | None = None,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> Fit:
+    model = model.whitened(None, matrices)
     system = System(model, Design(model), matrices or [one.start for one in model.covariances])
     forecast, approximating = plan_blup(system, options)
     require_fit(forecast, model)

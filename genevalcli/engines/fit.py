@@ -55,6 +55,12 @@ class Variances:
     dfs: dict[int, np.ndarray] = field(default_factory=dict)
     # Further parameters, such as a marker model's `pi`. From a sampler, by chain and draw.
     named: dict[str, np.ndarray] = field(default_factory=dict)
+    named_errors: dict[str, np.ndarray] = field(default_factory=dict)  # by direction, as `errors`
+
+    def estimate(self, name: str) -> np.ndarray | None:
+        """Of a further parameter, if there is one."""
+        found = self.named.get(name)
+        return found.mean(axis=(0, 1)) if self.draws and found is not None else found
 
 
 @dataclass(frozen=True)

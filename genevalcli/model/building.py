@@ -139,7 +139,7 @@ def build_model(
         response=np.nan_to_num(np.divide(centred, scales, out=centred), copy=False),
         fixed=fixed.terms,
         random=random,
-        residual=residual.form(covariances[len(effects) :]),
+        residual=residual.form(covariances[len(effects) :], records, earlier),
         fixed_report=fixed.report,
         log_likelihood_shift=_jacobian(observed, outcomes, scales, residual.weights),
         restricted_shift=ranks @ np.log(scales)

@@ -7,7 +7,7 @@ has an `Outcome`, y is latent. For categories and counts it is neither centred n
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,10 +16,15 @@ from genevalcli.compiled import Flags2, Floats, Floats2, Indices, Longs
 from genevalcli.model.priors import InverseWishart
 from genevalcli.model.relationship import Relationship
 
+if TYPE_CHECKING:
+    from genevalcli.model.serial.form import Serial
+
 # The smallest eigenvalues that the equations are built with; anything less counts as zero.
 # The residual's is larger because it is inverted, where a random effect's only scales columns.
 RANDOM_FLOOR = 1e-10
 RESIDUAL_FLOOR = 1e-7
+# The name of the values of `Residual.serial` among the further parameters of a fit.
+SERIAL = "serial"
 
 
 def connected(links: Flags2) -> Flags2:
@@ -129,6 +134,8 @@ class Residual:
     observed: Flags2  # by pattern and trait
     covariance_of: Longs  # by pattern
     noise: Floats2 | None = None  # by pattern and trait: a known variance on top of the matrix
+    serial: "Serial | None" = None  # equations need the `whitened` model, which has none
+    individual: Indices | None = None  # by record, if an individual's share one Student-t weight
 
 
 @dataclass(frozen=True)
@@ -218,6 +225,17 @@ class Model:
     def gaussian(self) -> bool:
         """Whether one set of linear equations gives the effects at given variances."""
         return not (self.outcomes or self.heavy_tailed)
+
+    def whitened(
+        self, values: Floats | None = None, matrices: list[Floats2] | None = None
+    ) -> "Model":
+        """With independent records, at these or the starting values of `Residual.serial`."""
+        if not (serial := self.residual.serial):
+            return self
+        own = (matrices or [one.start for one in self.covariances])[len(self.random) :]
+        return serial.applied(
+            self, serial.whitening(serial.start if values is None else values, own)
+        )
 
     @property
     def heavy_tailed(self) -> bool:

@@ -1,7 +1,7 @@
 """The columns that a model needs of its records, and what to do where they are missing."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from genevalcli.config.schema import UNKNOWN_PARENTS, Config, RandomEffect
 from genevalcli.errors import Key, SettingError
@@ -18,6 +18,7 @@ class Need:
     numeric: bool = False
     # Further codes for missing, in its columns of animals.
     unknown: dict[str, Sequence[str]] = field(default_factory=dict)
+    insisted: bool = False  # its `missing: error` is no setting of the user's
 
 
 def crossed(term: str) -> list[str]:
@@ -49,6 +50,17 @@ def individual_column(config: Config) -> str | None:
             strong = (role == "animal", effect.relationship != "none", name.lower() == "pe")
             candidates += [(strong, column)] if any(strong) else []
     return max(candidates, key=lambda pair: pair[0])[1] if candidates else None
+
+
+def series_column(config: Config) -> str:
+    """The class within which `ar1` correlates records."""
+    ar1 = config.model.residual.ar1
+    if within := (ar1 and ar1.within) or individual_column(config):
+        return within
+    raise SettingError(
+        ("model", "residual", "ar1"),
+        "no effect shows whose record a row is. Add `within: COLUMN`, the column of the animals.",
+    )
 
 
 def unknown_codes(config: Config, column: str) -> Sequence[str]:
@@ -117,6 +129,16 @@ def _needs(config: Config) -> Iterator[Need]:
     key, weights = ("model", "residual"), model.residual.weights
     if model.residual.by:
         yield labels((*key, "by"), model.residual.by, None, "drop")
+    structure = [
+        numbers((*key, name), one.column, None, "error")
+        for name, one in (("ar1", model.residual.ar1), ("sd", model.residual.sd))
+        if one
+    ]
+    if model.residual.ar1:
+        structure.append(labels((*key, "ar1"), series_column(config), None, "error"))
+    if model.residual.individual:
+        structure.append(labels((*key, "individual"), model.residual.individual, None, "error"))
+    yield from (replace(one, insisted=True) for one in structure)
     if isinstance(weights, str):
         yield numbers((*key, "weights"), weights, None)
     for name, column in weights.items() if isinstance(weights, dict) else ():

@@ -278,9 +278,13 @@ def _apply_missing_rules(
         affected = np.any(lacking, axis=0)[:, None] & ~np.isnan(response[:, used])
         rows, reason = affected.any(axis=1), f"no value for {need.name}"
         if need.missing == "error":
+            fault = f"leaves '{need.name}' without a value, and it has `missing: error`"
+            remedy = "Fill it in, or use `missing: drop`."
+            if need.insisted:
+                fault = f"is missing, and `{need.key[-1]}` needs it on every record"
+                remedy = "Fill it in, or leave the row out with `data.keep`."
             for column, absent in zip(need.columns, lacking, strict=True):
-                fault = f"leaves '{need.name}' without a value, and it has `missing: error`"
-                table.refuse(absent & rows, column, fault, "Fill it in, or use `missing: drop`.")
+                table.refuse(absent & rows, column, fault, remedy)
         elif need.missing == "drop":
             for trait, dropped in zip(used, affected.T, strict=True):
                 response[dropped, trait] = np.nan

@@ -13,7 +13,8 @@ from genevalcli.config.schema import Residual as ResidualSettings
 from genevalcli.errors import SettingError, listing
 from genevalcli.model.covariances import CovariancePlan
 from genevalcli.model.form import RESIDUAL_FLOOR, Covariance, Residual
-from genevalcli.model.levels import class_levels
+from genevalcli.model.given import EarlierVariances
+from genevalcli.model.levels import Levels, class_levels
 from genevalcli.model.records import Records
 
 KEY = ("model", "residual")
@@ -35,6 +36,7 @@ class ResidualOf:
     class_of_pattern: Longs
     weights: Floats2 | None  # by record and trait, over `typical_weights`
     typical_weights: Floats
+    individuals: Levels | None  # if each has a variance of its own
 
     def plans(self, scales: Floats, guess: Floats2) -> list[CovariancePlan]:
         settings = self.settings
@@ -57,8 +59,21 @@ class ResidualOf:
             )
         return plans
 
-    def form(self, covariances: list[Covariance]) -> Residual:
-        return Residual(covariances, self.pattern, self.observed, self.class_of_pattern)
+    def form(
+        self, covariances: list[Covariance], records: Records, earlier: EarlierVariances | None
+    ) -> Residual:
+        settings, serial = self.config.model.residual, None
+        if earlier:
+            earlier.check_structure(settings, self.config.method)
+        if settings.ar1 or settings.sd:
+            from genevalcli.model.serial.building import serial_of
+
+            structure = earlier.structure if earlier else {}
+            serial = serial_of(self.config, records, self.class_of, structure)
+        return Residual(
+            covariances, self.pattern, self.observed, self.class_of_pattern, serial=serial,
+            individual=self.individuals.of_record if self.individuals else None,
+        )  # fmt: skip
 
 
 def residual_of(config: Config, records: Records) -> ResidualOf:
@@ -98,9 +113,12 @@ def residual_of(config: Config, records: Records) -> ResidualOf:
     class_of_pattern, kind = np.divmod(np.flatnonzero(present), len(kinds))
     patterns = (kinds[kind, None] >> np.arange(observed.shape[1]) & 1).astype(bool)
     pattern = (np.cumsum(present) - 1)[keys].astype(np.uint32)
+    individuals = None
+    if settings.individual:
+        individuals = class_levels(records.table, settings.individual, np.ones(len(observed), bool))
     return ResidualOf(
         config, _with_links(config, records), records.traits.names, classes, class_of, pattern,
-        patterns, class_of_pattern, *_weights(config, records),
+        patterns, class_of_pattern, *_weights(config, records), individuals,
     )  # fmt: skip
 
 
