@@ -13,11 +13,11 @@ from genevalcli.io.files import decode, read_bytes
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
-_FILES = ("pedigree", "genotypes", "data", "variances", "matrix", "inverse")
+_FILES = ("pedigree", "genotypes", "data", "variances", "matrix", "inverse", "map")
 # By setting: the key that a plain value stands for.
 SHORT_FOR = dict.fromkeys(_FILES, "file") | {
     "traits": "name", "fixed": "term", "covariates": "column", "maternal": "column",
-    "base": "born", "animals": "file",
+    "base": "born", "animals": "file", "posterior": "loci",
 }  # fmt: skip
 _LIMITS = (
     f"a config may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, with aliases counted each "

@@ -23,10 +23,6 @@ _WANTED = {
 }
 
 
-def not_built(what: str) -> str:
-    return f"{what} is not available in this version of geneval. Remove it."
-
-
 def explain(error: ValidationError, section: Key = ()) -> list[tuple[Key, str]]:
     """`section` is the key of the part of a config that was checked."""
     faults: list[dict[str, Any]] = [
@@ -45,21 +41,16 @@ def _sentence(fault: Mapping[str, Any]) -> str:
     key, kind, value = fault["loc"], fault["type"], fault["input"]
     section, name, dotted = _section_at(key[:-1]), str(key[-1]), dotted_key(key)
     if kind == "extra_forbidden":
-        if name in section.reserved:
-            return not_built(f"`{dotted}`")
         homes = [place for place, other in _sections(Config, ()) if name in other.model_fields]
         if homes:
             advice = "It belongs " + " or ".join(map(_describe, homes[:3])) + "."
         else:
-            reserved_keys = [entry for entry in section.reserved if ":" not in entry]
-            advice = suggestion(name, [*section.model_fields, *reserved_keys])
+            advice = suggestion(name, section.model_fields)
         return f"'{name}' is not a key {_describe(key[:-1])}. {advice}"
     if kind == "missing":
         return f"`{dotted}` is required. Add it."
 
     word = str(next(iter(value), "") if isinstance(value, dict) else value)[:80]
-    if f"{name}: {word}" in section.reserved:
-        return not_built(f"`{dotted}: {word}`")
     shown = "is empty" if value is None else f"cannot be '{str(value)[:80]}'"
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])

@@ -1,0 +1,1 @@
+"""QTL mapping in crosses of two inbred lines."""
