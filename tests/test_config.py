@@ -85,12 +85,6 @@ def test_impossible_matrices_are_refused(config, matrix, message):
         )
 
 
-@pytest.mark.parametrize("setting", ["qtl.cross=f2", "method=qtl"])
-def test_features_that_do_not_exist_are_refused(config, setting):
-    with pytest.raises(InputError, match=r"^--set .* is not available in this version"):
-        genevalcli.run(config(), overrides=[setting])
-
-
 def test_overrides_reach_nested_keys_lists_and_short_forms(config):
     settings = [
         "gibbs.chains=2",

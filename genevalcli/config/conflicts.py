@@ -2,6 +2,7 @@
 
 from genevalcli.config.marker_model_conflicts import marker_model_conflicts
 from genevalcli.config.monte_carlo_conflicts import monte_carlo_conflicts
+from genevalcli.config.qtl_conflicts import qtl_conflicts
 from genevalcli.config.schema import (
     Config,
     OwnRelationship,
@@ -16,6 +17,9 @@ from genevalcli.errors import Key
 
 
 def conflicts(config: Config) -> Faults:
+    if unscannable := list(qtl_conflicts(config)):  # Other advice would then mislead.
+        yield from unscannable
+        return
     yield from _pedigree_use(config)
     yield from _genotype_use(config)
     yield from marker_model_conflicts(config)

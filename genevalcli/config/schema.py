@@ -10,6 +10,7 @@ from genevalcli.config.genotypes import GenotypeSource
 from genevalcli.config.markers import MarkerSettings
 from genevalcli.config.merit import BaseSettings, ExtraColumns, Indices
 from genevalcli.config.priors import Prior
+from genevalcli.config.qtl import QtlSettings
 from genevalcli.config.sampling import GibbsSettings
 from genevalcli.config.serial import Ar1, Sd, with_tails_of_individuals
 from genevalcli.config.solutions import SolutionsFile
@@ -263,15 +264,15 @@ SeveralFiles = Annotated[list[OneFile], Field(min_length=1)]
 
 
 class Config(Section):
-    reserved = ("qtl", "method: qtl")
     pedigree: Annotated[PedigreeSource, short_for("file")] | None = None
     genotypes: Annotated[GenotypeSource, short_for("file")] | None = None
     data: Annotated[OneFile | SeveralFiles, by_shape(list, SeveralFiles, OneFile)]
     model: ModelSettings
-    method: Annotated[Literal["blup", "reml", "gibbs"], AnyCase]
+    method: Annotated[Literal["blup", "reml", "gibbs", "qtl"], AnyCase]
     blup: Annotated[BlupSettings, MayBeEmpty] = default_section(BlupSettings)
     reml: Annotated[RemlSettings, MayBeEmpty] = default_section(RemlSettings)
     gibbs: Annotated[GibbsSettings, MayBeEmpty] = default_section(GibbsSettings)
+    qtl: QtlSettings | None = None
     inference: Annotated[InferenceSettings, MayBeEmpty] = default_section(InferenceSettings)
     markers: Annotated[MarkerSettings, MayBeEmpty] = default_section(MarkerSettings)
     base: Annotated[BaseSettings, short_for("born")] | None = None

@@ -113,7 +113,7 @@ def read_records(config: Config, folder: Path, reader: Reader = DataSource.read)
     return records
 
 
-def _note(table: Stack, rows: Flags, trait: str | None, action: str, reason: str) -> list[Note]:
+def noted(table: Stack, rows: Flags, trait: str | None, action: str, reason: str) -> list[Note]:
     return [
         Note(part.name, part.lines[rows[at]], trait, action, reason)
         for part, at in table.parts()
@@ -162,7 +162,7 @@ def _response(
                     f"'{trait.split_by}' has {len(labels):,} values, and a model may have "
                     f"from 1 to {MAX_TRAITS} traits. Split by a coarser column, from `derive`.",
                 )
-            notes += _note(
+            notes += noted(
                 table,
                 present & (codes < 0),
                 trait.name,
@@ -190,7 +190,7 @@ def _response(
             raise SettingError(
                 one.key, f"{one.table.name} has none of the traits {listing(listed)}."
             )
-    notes += _note(table, empty, None, "dropped", "no trait has a value")
+    notes += noted(table, empty, None, "dropped", "no trait has a value")
     return Traits(names, settings, categories), np.column_stack(values), limits, np.array(held).T
 
 
@@ -288,9 +288,9 @@ def _apply_missing_rules(
         elif need.missing == "drop":
             for trait, dropped in zip(used, affected.T, strict=True):
                 response[dropped, trait] = np.nan
-                notes += _note(table, dropped, traits.names[trait], "dropped", reason)
+                notes += noted(table, dropped, traits.names[trait], "dropped", reason)
         else:
-            notes += _note(table, rows, None, ACTIONS[need.missing], reason)
+            notes += noted(table, rows, None, ACTIONS[need.missing], reason)
 
 
 def _refuse_copied_traits(config: Config, records: Records) -> None:
