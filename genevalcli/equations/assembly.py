@@ -5,6 +5,7 @@ its design values. Assembly scales those sums into the group's block of C, and t
 same blocks of C⁻¹.
 """
 
+from copy import copy
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -76,11 +77,27 @@ class RecordSums:
         cuts = np.quantile(sample, np.arange(1, threads) / threads).astype(np.int64)
         self._ranges = list(pairwise([0, *cuts, analysis.stored]))
         self._sums = np.empty(self._starts[-1])
-        self.sum_up(None)
+        self._sum_up(None)
 
-    def sum_up(self, weights: Floats | None) -> None:
-        """Take the sums afresh, with each record's multiplied by its weight."""
-        self.weighted = weights is not None
+    def serves(self, design: Design, pattern: Indices) -> bool:
+        """Whether a design differs from its own in nothing but its values."""
+        own, other = (*self.design.columns[:-1], self.pattern), (*design.columns[:-1], pattern)
+        return all(map(np.array_equal, own, other))
+
+    def of_design(self, design: Design, weights: Floats | None) -> "RecordSums":
+        """The sums of a design that it serves. Finding the groups again would cost far more."""
+        other = copy(self)
+        other.design, other._sums = design, np.empty(len(self._sums))
+        other._sum_up(weights)
+        return other
+
+    def weigh(self, weights: Floats | None) -> None:
+        """Let each record's sums be multiplied by its weight."""
+        if weights is not None or self._weighted:
+            self._sum_up(weights)
+
+    def _sum_up(self, weights: Floats | None) -> None:
+        self._weighted = weights is not None
         given = np.empty(0) if weights is None else np.ascontiguousarray(weights, float)
 
         def run(pair: int) -> None:

@@ -44,6 +44,7 @@ def transformable(model: Model) -> bool:
     return (
         traits > 1
         and model.gaussian
+        and not residual.serial
         and len(model.random) == len(residual.observed) == 1
         and bool(residual.observed.all())
         and not model.random[0].relationship.groups

@@ -29,7 +29,7 @@ LEVELS_AT_ONCE = 1024
 
 def has_covariance_form(model: Model) -> bool:
     one_trait = model.response.shape[1] == len(model.random) == len(model.residual.observed) == 1
-    if not ((one_trait and model.gaussian) or transformable(model)):
+    if model.residual.serial or not ((one_trait and model.gaussian) or transformable(model)):
         return False
     (term,) = model.random
     if not isinstance(term.relationship, Dense) or len(term.columns) != model.response.shape[1]:

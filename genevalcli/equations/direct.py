@@ -21,7 +21,7 @@ from genevalcli.model.form import Model
 
 
 def analyse_equations(model: Model, design: Design) -> Analysis:
-    terms, records = design.terms, design.shape[0]
+    terms, records = model.whitened().terms, design.shape[0]
     level_starts = np.cumsum([0, *(term.levels for term in terms)])
     sizes = np.repeat([term.width for term in terms], [term.levels for term in terms])
     nodes = np.column_stack(
@@ -113,9 +113,13 @@ class DirectEquations:
         """
         factor, values, pattern = self.factor, self.factor.values, system.model.residual.pattern
         if self._sums.design is not system.design or self._sums.pattern is not pattern:
-            self._sums = RecordSums(system.design, factor.analysis, pattern, factor.threads)
-        if record_weights is not None or self._sums.weighted:
-            self._sums.sum_up(record_weights)
+            if self._sums.serves(system.design, pattern):
+                self._sums = self._sums.of_design(system.design, record_weights)
+            else:
+                self._sums = RecordSums(system.design, factor.analysis, pattern, factor.threads)
+                self._sums.weigh(record_weights)
+        else:
+            self._sums.weigh(record_weights)
         factor.clear()
         for index, prior in self._priors.items():
             prior.write(values, (precisions or {}).get(index))
@@ -152,6 +156,12 @@ class DirectEquations:
         the row of Λ that each column of a random term uses.
         """
         return self._sums.traces(system.loadings, system.precisions, self.factor.values)
+
+    def total_leverage(self, system: System) -> float:
+        """After inversion, tr(C⁻¹ B'PB) for a system with other values in its design."""
+        sums = self._sums.of_design(system.design, None)
+        by_pattern = sums.traces(system.loadings, system.precisions, self.factor.values)[0]
+        return float(np.vdot(by_pattern, system.precisions))
 
     def leverages(self, system: System) -> Floats3:
         """After inversion, B C⁻¹ B' for each record."""

@@ -24,6 +24,7 @@ class System:
         self.loadings = [np.eye(term.width) for term in model.fixed] + roots[: len(model.random)]
 
         residual = model.residual
+        assert not residual.serial, "the equations are those of `Model.whitened`"
         floored = np.array([root @ root.T for root in roots[len(model.random) :]])
         both = residual.observed[:, :, None] & residual.observed[:, None, :]
         padded = np.where(both, floored[residual.covariance_of], np.eye(both.shape[1]))

@@ -51,6 +51,12 @@ def chart_at(parameters: Parameters, theta: Floats, score: Floats, reduced: bool
         bendings.append(bending)
         cones.append(Cone(slack, directions, slice(first, first + len(bending))))
         inward.append(step)
+    for room in parameters.room(theta).T:
+        first = sum(map(len, bendings))
+        tangents.append(np.ones((1, 1)))
+        bendings.append(np.zeros((1, 1)))
+        cones.append(Cone(np.diag(room), np.diag([1.0, -1.0])[None], slice(first, first + 1)))
+    inward.append(0.01 * (parameters.start - theta)[parameters.scalars])
     return Chart(block_diag(*tangents), block_diag(*bendings), cones, np.concatenate(inward))
 
 

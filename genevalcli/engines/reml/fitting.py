@@ -31,7 +31,7 @@ from genevalcli.engines.gibbs_costs import gibbs_cost
 from genevalcli.engines.monte_carlo.costs import forecast_monte_carlo
 from genevalcli.engines.monte_carlo.estimation import monte_carlo_reml
 from genevalcli.engines.reml.dense import CHOLESKY, DenseLikelihood, dense_cost, dense_route
-from genevalcli.engines.reml.likelihood import Likelihood, Point
+from genevalcli.engines.reml.likelihood import Likelihood, Point, likelihood_of
 from genevalcli.engines.reml.search import Round, Search, default_tolerance
 from genevalcli.engines.reml.starts import MOST_RATIOS, Expectations, along_ratio, has_one_ratio
 from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
@@ -40,7 +40,7 @@ from genevalcli.equations.covariance_form import has_covariance_form
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.linalg.symbolic import Analysis
-from genevalcli.model.form import Model
+from genevalcli.model.form import SERIAL, Model
 from genevalcli.model.marker_model import without_markers
 from genevalcli.model.pruning import informative_levels, pruned
 from genevalcli.progress import Reading, progress
@@ -51,6 +51,8 @@ PART = "reml"
 # Seconds of one factorisation, below which inversions are not worth saving.
 LEAST_SAVING = 0.02
 LEAST_PRUNED = 5000  # equations
+# What a serial residual multiplies the work of a search by.
+SERIAL_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -89,18 +91,20 @@ def _forecast_search(model: Model, whole: Model, options: RemlOptions) -> Foreca
         route = dense_route(model, options.algorithm)
         cost = dense_cost(model, route, rounds)
         return Forecast("REML", route, cost, rounds, inverts_genomic=False)
-    sampled = forecast_monte_carlo(whole, Design(whole), options.samples)
-    others = {
-        "`reml: {algorithm: monte-carlo}`": sampled.cost,
-        "`method: gibbs`": gibbs_cost(model, chains=4, length=0, draws=5000, thin=10),
-    }
+    others, serial = {}, model.residual.serial
+    if not serial:
+        sampled = forecast_monte_carlo(whole, Design(whole), options.samples)
+        others["`reml: {algorithm: monte-carlo}`"] = sampled.cost
+    others["`method: gibbs`"] = gibbs_cost(model, chains=4, length=0, draws=5000, thin=10)
     ordering = ordering_cost(model)
     if ordering.memory > spare_for(model):
         return Forecast("Ordering the equations for REML", "direct", ordering, rounds, others)
     analysis = exact_analysis(model, Design(model))
-    if _saves_inversions(options, analysis):  # These many whole rounds cost as much.
+    if serial:
+        rounds *= SERIAL_ROUNDS
+    elif _saves_inversions(options, analysis):  # These many whole rounds cost as much.
         rounds = 3 if has_one_ratio(model) else rounds - draws_pay(model, analysis)
-    cost = reml_cost(model, analysis, rounds, options.likelihood == "restricted")
+    cost = reml_cost(model.whitened(), analysis, rounds, options.likelihood == "restricted")
     return Forecast("REML", "direct", cost, rounds, others, analysis)
 
 
@@ -120,7 +124,8 @@ def reml(
     if (model is not whole and insisted) or (
         solves_again(options, final_solve) and has_covariance_form(model)
     ):
-        starting = System(whole, Design(whole), [one.start for one in whole.covariances])
+        plain = whole.whitened()
+        starting = System(plain, Design(plain), [one.start for one in whole.covariances])
         require_fit(forecast_blup(starting, final_solve), whole)
     forecast, design = _forecast_search(model, whole, options), Design(model)
     require_fit(forecast, model)
@@ -134,7 +139,7 @@ def reml(
         start, first = likelihood.evaluate(likelihood.parameters.start), 1
         refuse_unidentified(likelihood, start)
 
-    if _saves_inversions(options, analysis or forecast.solver):
+    if _saves_inversions(options, analysis or forecast.solver) and not model.residual.serial:
         if not has_one_ratio(model):
             if restricted and analysis and draws_pay(model, analysis):
                 search.expectations = Expectations(likelihood)
@@ -152,7 +157,8 @@ def reml(
     point = last.point
     variances = describe_optimum(likelihood.parameters, point.theta, last.information)
     if model is not whole or solves_again(options, final_solve):
-        fit = blup(whole, final_solve, variances.matrices, checkpoints)
+        plain = whole.whitened(variances.estimate(SERIAL), variances.matrices)
+        fit = blup(plain, final_solve, variances.matrices, checkpoints)
     else:
         inverted = None if final_solve.reliability == "none" else likelihood.equations
         if inverted and not restricted:
@@ -189,7 +195,7 @@ def _likelihood(
     if has_covariance_form(model):
         return DenseLikelihood(model, design, forecast.solver, restricted), None
     analysis = forecast.analysis or exact_analysis(model, design)
-    return Likelihood(model, design, analysis, restricted), analysis
+    return likelihood_of(model, design, analysis, restricted), analysis
 
 
 def _saves_inversions(options: RemlOptions, route: Analysis | str) -> bool:
@@ -246,5 +252,5 @@ def check_identified(model: Model) -> None:
     """Refuse variances that only their default priors would separate, if that is cheap to see."""
     if analysis := identification(model)[0]:
         model = without_markers(model, held=True)
-        likelihood = Likelihood(model, Design(model), analysis)
+        likelihood = likelihood_of(model, Design(model), analysis)
         refuse_unidentified(likelihood, likelihood.evaluate(likelihood.parameters.start))

@@ -36,6 +36,17 @@ class Point:
     quadratic: float = np.nan  # y'Py
 
 
+def likelihood_of(
+    model: Model, design: Design, analysis: Analysis, restricted: bool = True
+) -> "Likelihood":
+    """For a model with or without a serial residual."""
+    if not model.residual.serial:
+        return Likelihood(model, design, analysis, restricted)
+    from genevalcli.engines.serial.likelihood import SerialLikelihood
+
+    return SerialLikelihood(model, analysis, restricted)
+
+
 class Likelihood:
     """Holds one factor: ask for `information` before `gradients`, both at the latest point."""
 
@@ -58,15 +69,22 @@ class Likelihood:
         self.model, self.design, self.restricted = model, design, restricted
         self.equations = equations(False)
         self._traced = self.equations if restricted else equations(True)
-        self.parameters = Parameters(model.covariances)
+        self.parameters = self._parameters()
         self._latest: tuple[Point, tuple[Floats2, Floats, Floats]] | None = None
         self._working = WorkingVariables(model, design, self.parameters)
         self.observations = int(model.observed.sum())
         self._constant = (
             (self.observations - restricted * model.rank) * np.log(2 * np.pi)
             + log_determinant
-            - 2 * (model.log_likelihood_shift + restricted * model.restricted_shift)
+            - 2 * restricted * model.restricted_shift
         )
+
+    def _parameters(self) -> Parameters:
+        return Parameters(self.model.covariances)
+
+    def restate(self, model: Model) -> None:
+        """Take a model with another response, and other values in the same columns."""
+        self.model, self.design = model, Design(model)
 
     def for_many_points(self) -> "Likelihood":
         """The same function, in the form that is cheapest for some dozens of points."""
@@ -81,7 +99,8 @@ class Likelihood:
             log_determinant = self._traced.factorise(system)
         solution, weighed, quadratic = self._solve(system, self.model.response)
         total = self._constant + log_determinant + system.residual_log_determinant + quadratic
-        return Point(theta, system, solution, weighed, -float(total) / 2, quadratic)
+        log_likelihood = self.model.log_likelihood_shift - float(total) / 2
+        return Point(theta, system, solution, weighed, log_likelihood, quadratic)
 
     def noise(self, point: Point) -> float:
         """The rounding error in l, which grows with the observations and with any stiffness."""
@@ -142,6 +161,10 @@ class Likelihood:
         relationship = self.model.random[term - len(self.model.fixed)].relationship
         random_part = relationship.without_groups(self.design.block(solution, term))
         return random_part @ np.linalg.inv(system.loadings[term])
+
+    def score(self, point: Point) -> Floats:
+        """The derivative of l by each parameter. This inverts the factor."""
+        return self.parameters.derivatives(self.gradients(point))
 
     def gradients(self, point: Point) -> list[Floats2]:
         """The derivative of l by each entry of each matrix. This inverts the factor."""

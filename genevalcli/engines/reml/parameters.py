@@ -1,11 +1,16 @@
-"""The estimated entries of the covariance matrices, as one vector."""
+"""The estimated entries of the covariance matrices, and any serial values, as one vector."""
 
 from dataclasses import dataclass
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from genevalcli.compiled import Flags, Floats, Floats2, Floats3
-from genevalcli.model.form import Covariance
+from genevalcli.model.form import SERIAL, Covariance
+
+if TYPE_CHECKING:
+    from genevalcli.model.serial.form import Serial
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,8 @@ class Block:
 
 
 class Parameters:
-    def __init__(self, covariances: list[Covariance]) -> None:
-        self._covariances = covariances
+    def __init__(self, covariances: list[Covariance], serial: "Serial | None" = None) -> None:
+        self._covariances, self._serial = covariances, serial
         self.blocks: list[Block] = []
         self.names: list[str] = []
         informed, unguided = [], []
@@ -58,6 +63,13 @@ class Parameters:
             ]
             informed += one.informed[rows, columns].tolist()
             unguided += [not one.prior or one.prior.default] * len(rows)
+        # The serial values come last, each between two bounds.
+        self.scalars, self.bounds = slice(len(self.names), None), np.zeros((2, 0))
+        if serial:
+            self.names += compress(serial.names, serial.free)
+            self.bounds = serial.bounds[:, serial.free]
+            informed += [True] * serial.free.sum()
+            unguided += [True] * serial.free.sum()
         # An uninformed entry is free only so that it never stops the others from moving.
         self.informed = np.array(informed, bool)
         # The entries that the data alone must determine.
@@ -73,18 +85,32 @@ class Parameters:
             matrices[block.index] = block.matrix(theta)
         return matrices
 
-    def vector(self, matrices: list[Floats2]) -> Floats:
-        return np.concatenate(
-            [[], *(block.entries(matrices[block.index]) for block in self.blocks)]
-        )
+    def named(self, theta: np.ndarray, held: bool = True) -> dict[str, np.ndarray]:
+        """For `Variances.named`, with any leading axes. Without `held`, those values are 0."""
+        if not (serial := self._serial):
+            return {}
+        values = np.tile(serial.start * held, (*theta.shape[:-1], 1))
+        values[..., serial.free] = theta[..., self.scalars]
+        return {SERIAL: values}
 
-    def derivatives(self, gradients: list[Floats2]) -> Floats:
-        """Derivatives by parameter, from those by matrix entry."""
-        parts = [np.tensordot(block.directions, gradients[block.index], 2) for block in self.blocks]
+    def vector(self, matrices: list[Floats2], values: Floats | None = None) -> Floats:
+        parts = [block.entries(matrices[block.index]) for block in self.blocks]
+        if serial := self._serial:
+            parts.append((serial.start if values is None else values)[serial.free])
         return np.concatenate([[], *parts])
 
+    def derivatives(self, gradients: list[Floats2]) -> Floats:
+        """Derivatives by parameter, from those by matrix entry. Those of the scalars are 0."""
+        parts = [np.tensordot(block.directions, gradients[block.index], 2) for block in self.blocks]
+        return np.concatenate([*parts, np.zeros(self.bounds.shape[1])])
+
+    def room(self, theta: Floats) -> Floats2:
+        """How far each scalar is above its lower bound, and below its upper one."""
+        return (theta[self.scalars] - self.bounds) * [[1], [-1]]
+
     def feasible(self, theta: Floats) -> bool:
-        return all(np.linalg.eigvalsh(block.slack(theta))[0] > 0 for block in self.blocks)
+        slacks = (np.linalg.eigvalsh(block.slack(theta))[0] for block in self.blocks)
+        return all(one > 0 for one in slacks) and bool((self.room(theta) > 0).all())
 
     def truncated(self, theta: Floats) -> Floats:
         """The nearest point at which every matrix has at most its rank."""

@@ -117,7 +117,7 @@ class Search:
                     information, self.expectations(point, CURVATURE_DRAWS)[0]
                 )
                 moved, previous = 0.0, None
-            score = parameters.derivatives(likelihood.gradients(point)) + added.score
+            score = likelihood.score(point) + added.score
             if previous and previous.distance < (NEAR if moved == np.inf else NEAR / 100):
                 secants.append((point.theta - previous.point.theta, previous.score - score))
             else:

@@ -61,6 +61,11 @@ def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2
         matrices[block.index], boundary[block.index], held = _settle(block, theta)
         constraints.append(np.zeros((len(held), len(theta))))
         constraints[-1][:, block.span] = held
+    on_bound = parameters.room(theta).min(axis=0) < ON_FLOOR
+    constraints.append(np.eye(len(theta))[parameters.scalars][on_bound])
+    settled = theta.copy()
+    scalars = settled[parameters.scalars]
+    scalars[on_bound & (np.abs(scalars) < 2 * ON_FLOOR)] = 0
 
     free = null_space(np.vstack(constraints), rcond=1e-8) if len(theta) else np.zeros((0, 0))
     values, vectors = np.linalg.eigh(free.T @ information @ free)
@@ -70,7 +75,8 @@ def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2
     errors = [np.zeros((len(directions), *matrix.shape)) for matrix in matrices]
     for block in parameters.blocks:
         errors[block.index] = np.tensordot(directions[:, block.span], block.directions, 1)
-    return Variances(matrices, boundary, errors)
+    named, named_errors = parameters.named(settled), parameters.named(directions, held=False)
+    return Variances(matrices, boundary, errors, named=named, named_errors=named_errors)
 
 
 def _settle(block: Block, theta: Floats) -> tuple[Floats2, np.ndarray, Floats2]:

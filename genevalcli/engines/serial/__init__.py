@@ -1,0 +1,1 @@
+"""REML and Gibbs steps for the parameters of residual structures."""
