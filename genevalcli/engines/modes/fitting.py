@@ -27,6 +27,7 @@ from genevalcli.engines.modes.solvers import (
     with_whitening,
 )
 from genevalcli.equations.design import Design
+from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model
 from genevalcli.model.spectral import in_spectral_form
@@ -35,6 +36,8 @@ from genevalcli.progress import Reading, progress
 
 PART = "mode"
 MOST_ROUNDS = 500
+# The direct solver's tolerance where the iterative one has done the work.
+FINISHING = 1e-3
 # What the forecast assumes: the rounds, and what all their iterative solves cost, in whole solves.
 ROUNDS, SOLVES = 7, 3
 # For each record and trait: the seconds of a round, and the bytes that its arrays take.
@@ -59,10 +62,10 @@ class Plan:
 
 
 def forecast_mode(system: System, options: BlupOptions) -> Forecast:
-    return _plan(system, options).forecast
+    return plan_mode(system, options).forecast
 
 
-def _plan(system: System, options: BlupOptions) -> Plan:
+def plan_mode(system: System, options: BlupOptions) -> Plan:
     model = with_unequal_weights(system.model)
     system = System(model, system.design, system.matrices)
     forecast, approximating = plan_blup(system, options)
@@ -80,6 +83,11 @@ def _plan(system: System, options: BlupOptions) -> Plan:
     return Plan(forecast, costly, approximating)
 
 
+def direct_tolerance(model: Model) -> float:
+    """In standard errors."""
+    return min(1e-4, 1e-9 * len(model.response))
+
+
 def posterior_mode(
     model: Model,
     options: BlupOptions,
@@ -88,7 +96,7 @@ def posterior_mode(
 ) -> tuple[Fit, Curvature]:
     matrices = matrices or [one.start for one in model.covariances]
     design = Design(model)
-    plan = _plan(System(model, design, matrices), options)
+    plan = plan_mode(System(model, design, matrices), options)
     forecast = plan.forecast
     require_fit(forecast, model)
     if not forecast.analysis and any(one.relationship.factor is not None for one in model.random):
@@ -99,7 +107,9 @@ def posterior_mode(
 
     solver: Direct | Iterative = Iterative(options.max_iterations)
     if forecast.analysis and not plan.starts_iteratively:
-        solver = Direct(posterior.weighted, design, forecast.analysis)
+        solver = Direct(
+            DirectEquations(posterior.weighted, design, forecast.analysis), direct_tolerance(model)
+        )
     if saved := checkpoints.restored(PART):
         solution, thresholds, done = saved["solution"], saved["thresholds"], int(saved["round"])
     else:
@@ -121,8 +131,9 @@ def posterior_mode(
             if not forecast.analysis or isinstance(solver, Direct):
                 break
             del rounds
-            solver = Direct(posterior.weighted, design, forecast.analysis)
-            solver.tolerance = 1e-3  # The iterative solver has done the work.
+            solver = Direct(
+                DirectEquations(posterior.weighted, design, forecast.analysis), FINISHING
+            )
 
     fit, curvature = _read_mode(posterior, solver, last, options)
     del solver, last, posterior
@@ -175,19 +186,22 @@ def _read_mode(
 
 
 def _for_errors(posterior: Posterior, last: Round) -> System:
-    """The curvature of heavy tails says little of the errors. A Student-t effect counts as the
-    normal one with its variance, so that an animal of which nothing is known has no reliability."""
+    """The curvature of heavy tails says little of the errors."""
     records, precisions = posterior.records, last.origin.records.precisions
     if isinstance(records, StudentRecords):
         precisions = records.information(posterior.system)
+    return with_precisions(posterior.system, with_normal_effects(posterior.weighted), precisions)
+
+
+def with_normal_effects(model: Model) -> Model:
+    """For errors, a Student-t effect counts as the normal one with its variance, so that an
+    animal of which nothing is known has no reliability."""
     weights = {
         at: np.full(root_of(term).shape[0], 1 / term.covariance.inflation())
-        for at, term in enumerate(posterior.model.random)
+        for at, term in enumerate(model.random)
         if term.covariance.tails
     }
-    return with_precisions(
-        posterior.system, with_level_weights(posterior.weighted, weights), precisions
-    )
+    return with_level_weights(model, weights)
 
 
 def _with_error(solutions: Solutions, direction: Solutions, model: Model) -> Solutions:

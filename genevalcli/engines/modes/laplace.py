@@ -23,7 +23,7 @@ from genevalcli.engines.modes.fitting import (
     forecast_mode,
     posterior_mode,
 )
-from genevalcli.engines.modes.newton import Posterior
+from genevalcli.engines.modes.newton import Posterior, carried_over
 from genevalcli.engines.modes.solvers import Direct
 from genevalcli.engines.reml.fitting import RemlOptions, check_identified
 from genevalcli.engines.reml.parameters import Parameters
@@ -124,8 +124,7 @@ class Laplace:
             Parameters(model.covariances),
         )
         self._posterior = posterior = Posterior(model, design, 1e-10)
-        self._solver = Direct(posterior.weighted, design, analysis)
-        self._solver.tolerance = 1e-10
+        self._solver = Direct(DirectEquations(posterior.weighted, design, analysis), 1e-10)
         self._random_only = (
             None if restricted else DirectEquations(posterior.weighted, design, analysis, True)
         )
@@ -141,7 +140,7 @@ class Laplace:
         posterior, (effects, thresholds) = self._posterior, self._latest
         posterior.set_variances(matrices)
         system = posterior.system
-        solution = _carried_over(system, effects)
+        solution = carried_over(system, effects)
         *_, last = islice(posterior.rounds(self._solver, solution, thresholds), MOST_ROUNDS)
         if not last.converged:
             return -np.inf
@@ -171,16 +170,6 @@ class Laplace:
             along = 2 * value - both
             curvature[i, j] = curvature[j, i] = (along - curvature[i, i] - curvature[j, j]) / 2
         return (up - down) / (2 * STEP), curvature / STEP**2
-
-
-def _carried_over(system: System, effects: Floats) -> Floats:
-    """A start from the effects at other variances. What a lost variance cannot hold is dropped."""
-    solution = effects.copy()
-    for index, term in system.random_terms():
-        block, loading = system.design.block(solution, index), system.loadings[index]
-        ridge = 0 if term.relationship.groups else 1e-8 * np.eye(term.width)
-        block[:] = block @ np.linalg.solve(loading @ loading.T + ridge, loading)
-    return solution
 
 
 def forecast_laplace(system: System, solving: BlupOptions) -> Forecast:

@@ -83,6 +83,41 @@ class Secants:
         return solved
 
 
+def log_prior_of_effects(system: System, solution: Floats) -> tuple[float, dict[int, Floats]]:
+    """Up to a constant. With it, the weights that heavy tails give to some random terms' rows."""
+    weights, total = {}, 0.0
+    for at, (index, term) in enumerate(system.random_terms()):
+        block = system.design.block(solution, index)
+        if (tails := term.covariance.tails) and tails.df:
+            squares = np.sum((root_of(term) @ block) ** 2, axis=1)
+            # A component without variance has nothing in it to weigh.
+            rank = np.linalg.matrix_rank(system.matrices[at], 10 * term.covariance.floor)
+            total -= (tails.df + rank) * np.log1p(squares / tails.df).sum() / 2
+            weights[at] = (tails.df + rank) / (tails.df + squares)
+        else:
+            total -= np.trace(term.relationship.squares(block)) / 2
+    return total, weights
+
+
+def posterior_slopes(system: System, solution: Floats, of_records: Floats2) -> Floats:
+    """By equation, for a system that has those weights."""
+    slopes = system.project(of_records)
+    for index, term in system.random_terms():
+        blocks = (system.design.block(one, index) for one in (-solution, slopes))
+        term.relationship.add_product(*blocks)
+    return slopes
+
+
+def carried_over(system: System, effects: Floats) -> Floats:
+    """A start from the effects at other variances. What a lost variance cannot hold is dropped."""
+    solution = effects.copy()
+    for index, term in system.random_terms():
+        block, loading = system.design.block(solution, index), system.loadings[index]
+        ridge = 0 if term.relationship.groups else 1e-8 * np.eye(term.width)
+        block[:] = block @ np.linalg.solve(loading @ loading.T + ridge, loading)
+    return solution
+
+
 class Posterior:
     def __init__(self, model: Model, design: Design, tolerance: float = 1e-7) -> None:
         """`tolerance` is for the records with several correlated latent values."""
@@ -97,23 +132,11 @@ class Posterior:
         system = self.system
         predictors = self.design.expand(system.effects(solution))
         records = self.records.at(system, predictors, thresholds)
-        weights, total = {}, records.value
-        for index, term in system.random_terms():
-            block, at = self.design.block(solution, index), index - len(self.model.fixed)
-            if (tails := term.covariance.tails) and tails.df:
-                squares = np.sum((root_of(term) @ block) ** 2, axis=1)
-                # A component without variance has nothing in it to weigh.
-                power = tails.df + np.linalg.matrix_rank(
-                    system.matrices[at], 10 * term.covariance.floor
-                )
-                total -= power * np.log1p(squares / tails.df).sum() / 2
-                weights[at] = power / (tails.df + squares)
-            else:
-                total -= np.trace(term.relationship.squares(block)) / 2
+        prior, weights = log_prior_of_effects(system, solution)
         weighted = with_precisions(
             system, with_level_weights(self.weighted, weights), records.precisions
         )
-        return Point(solution, thresholds, records, weighted, float(total))
+        return Point(solution, thresholds, records, weighted, float(records.value + prior))
 
     def first_guess(self, solver: Direct | Iterative) -> Floats:
         """The linear solution for working values. Under Student-t that is BLUP."""
@@ -130,22 +153,19 @@ class Posterior:
         weighted = with_precisions(system, self.weighted, precisions)
         solver.update(weighted)
         side = weighted.project(weighted.weigh(predictors) + slopes)
-        return solver.solve(side, None, FORCING * _first_step(model))[0]
+        return solver.solve(side, None, FORCING * first_step(model))[0]
 
     def rounds(
         self, solver: Direct | Iterative, solution: Floats, thresholds: Floats
     ) -> Iterator[Round]:
         """Newton's steps, until one has converged."""
         point, following = self.at(solution, thresholds), None
-        before, expected, rate = np.inf, _first_step(self.model), 0.0
+        before, expected, rate = np.inf, first_step(self.model), 0.0
         heavy, secants = self.model.heavy_tailed, Secants()
         for done in count():
             system, records = point.system, point.records
             solver.update(system)
-            slope = system.project(records.slopes)
-            for index, term in system.random_terms():
-                blocks = (self.design.block(one, index) for one in (-point.solution, slope))
-                term.relationship.add_product(*blocks)
+            slope = posterior_slopes(system, point.solution, records.slopes)
             slopes = np.append(slope, records.threshold_slopes)
             if heavy and done >= PLAIN_ROUNDS:
                 secants.note(np.append(point.solution, point.thresholds), slopes)
@@ -186,7 +206,7 @@ class Posterior:
         return point
 
 
-def _first_step(model: Model) -> float:
+def first_step(model: Model) -> float:
     """About how far a linear solution is from the mode, in standard errors."""
     return 0.1 * np.sqrt(len(model.response))
 

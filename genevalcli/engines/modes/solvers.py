@@ -6,11 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats3
-from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.iterative import IterativeSolver
 from genevalcli.equations.system import System
-from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import Model, Residual
 
 
@@ -42,10 +40,8 @@ class Direct:
     name = "direct"
     iterations = 0
 
-    def __init__(self, model: Model, design: Design, analysis: Analysis) -> None:
-        self.equations = DirectEquations(model, design, analysis)
-        self.tolerance = min(1e-4, 1e-9 * len(model.response))
-        self.log_determinant = np.nan
+    def __init__(self, equations: DirectEquations, tolerance: float) -> None:
+        self.equations, self.tolerance, self.log_determinant = equations, tolerance, np.nan
 
     def update(self, system: System) -> None:
         precisions = {
