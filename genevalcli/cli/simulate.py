@@ -10,11 +10,12 @@ from genevalcli.cli.plan import design_options, simulate_design, take_design
 from genevalcli.cli.process import command_process
 from genevalcli.errors import InputError
 
+SCENARIOS = ["flock", "beef", "dairy", "pigs", "trees", "growth", "lactation"]
+
 
 @click.command()
 @click.option(
-    "--scenario", type=click.Choice(["flock", "beef", "dairy", "pigs", "trees"]), default="flock",
-    show_default=True,
+    "--scenario", type=click.Choice(SCENARIOS), default="flock", show_default=True,
 )  # fmt: skip
 @click.option("--animals", type=click.IntRange(100, 100_000_000), default=3000, show_default=True)
 @click.option("--years", type=click.IntRange(2, 1000), default=10, show_default=True)

@@ -7,18 +7,21 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.polynomial.legendre import legvander
 from numpy.random import Generator
 
-from genevalcli.compiled import Floats2, Longs
 from genevalcli.pedigree.ancestry import pass_down
+from genevalcli.simulation import curves
 from genevalcli.simulation.markers.genes import Genes
 from genevalcli.simulation.population import Population, breed, correlated
-
-FIRST_YEAR = 2015
-
-Tables = dict[str, dict[str, object]]
+from genevalcli.simulation.tables import (
+    FIRST_YEAR,
+    Tables,
+    births,
+    class_effects,
+    labels,
+    pedigree_and_truth,
+)
 
 
 def flock(generator: Generator, animals: int, years: int, genes: Genes | None) -> Tables:
@@ -29,7 +32,7 @@ def flock(generator: Generator, animals: int, years: int, genes: Genes | None) -
     age = generator.normal(140, 12, animals).round().astype(int)
     weight, muscle, fat = (
         np.array([40.0, 28.0, 4.0])
-        + _class_effects(generator, lambs.herd * years + lambs.year, [3.0, 1.0, 0.3])
+        + class_effects(generator, lambs.herd * years + lambs.year, [3.0, 1.0, 0.3])
         + np.outer(lambs.male, [3.0, 0.8, -0.3])
         + np.outer(age - 140, [0.15, 0.04, 0.01])
         + lambs.breeding_values
@@ -37,8 +40,8 @@ def flock(generator: Generator, animals: int, years: int, genes: Genes | None) -
     ).T.round(2)
     unscanned = generator.random(animals) > 0.7
     scans = {"muscle": pa.array(muscle, mask=unscanned), "fat": pa.array(fat, mask=unscanned)}
-    records = _born(lambs, np.arange(animals)) | {"age": age, "weight": weight} | scans
-    return _pedigree_and_truth(lambs, ["weight", "muscle", "fat"]) | {"records": records}
+    records = births(lambs, np.arange(animals)) | {"age": age, "weight": weight} | scans
+    return pedigree_and_truth(lambs, ["weight", "muscle", "fat"]) | {"records": records}
 
 
 def beef(generator: Generator, animals: int, years: int, genes: Genes | None) -> Tables:
@@ -48,23 +51,23 @@ def beef(generator: Generator, animals: int, years: int, genes: Genes | None) ->
     calves = np.flatnonzero(herd.year > 0)
     dam = herd.parents[calves, 1]
     dam_age = 1 + herd.year[calves] - herd.year[dam]
-    mothering = herd.breeding_values[dam, 2] + _class_effects(generator, dam, [60**0.5])[:, 0]
+    mothering = herd.breeding_values[dam, 2] + class_effects(generator, dam, [60**0.5])[:, 0]
     weaning, yearling = (
         np.array([240.0, 400.0])
-        + _class_effects(generator, (herd.herd * years + herd.year)[calves], [15.0, 25.0])
+        + class_effects(generator, (herd.herd * years + herd.year)[calves], [15.0, 25.0])
         + np.outer(herd.male[calves], [20.0, 60.0])
         + np.outer(mothering + 14 * dam_age - 1.5 * dam_age**2, [1.0, 0.0])
         + herd.breeding_values[calves, :2]
         + herd.residuals[calves]
     ).T.round(1)
     sold = generator.random(len(calves)) < 0.3
-    records = _born(herd, calves) | {
+    records = births(herd, calves) | {
         "dam_age": dam_age,
         "weaning": weaning,
         "yearling": pa.array(yearling, mask=sold),
     }
     herd.parents[generator.random(animals) < 0.05, 0] = -1
-    return _pedigree_and_truth(herd, ["weaning", "yearling", "weaning_maternal"]) | {
+    return pedigree_and_truth(herd, ["weaning", "yearling", "weaning_maternal"]) | {
         "records": records
     }
 
@@ -91,20 +94,20 @@ def dairy(generator: Generator, animals: int, years: int, genes: Genes | None) -
     year = herd.year[cow] + 2 + lactation
     milk = (
         (18 + 3 * lactation) * dim**0.2 * np.exp(-0.004 * dim)
-        + _class_effects(generator, herd.herd[cow] * (years + 2) + year, [2.0])[:, 0]
+        + class_effects(generator, herd.herd[cow] * (years + 2) + year, [2.0])[:, 0]
         + np.sum(functions * coefficients, axis=1)
         + generator.normal(0, np.where(dim < 60, 8.0, 5.0) ** 0.5)
     )
     records = {
-        "animal": _labels("A", cow),
-        "herd": _labels("H", herd.herd[cow]),
+        "animal": labels("A", cow),
+        "herd": labels("H", herd.herd[cow]),
         "year": FIRST_YEAR + year,
         "lactation": lactation + 1,
         "dim": dim,
         "milk": milk.round(1),
     }
     names = [f"milk_{number}_L{order}" for number in (1, 2, 3) for order in (0, 1)]
-    return _pedigree_and_truth(herd, names) | {"records": records}
+    return pedigree_and_truth(herd, names) | {"records": records}
 
 
 def pigs(generator: Generator, animals: int, years: int, genes: Genes | None) -> Tables:
@@ -123,22 +126,22 @@ def pigs(generator: Generator, animals: int, years: int, genes: Genes | None) ->
     litters, litter = np.unique(keys, axis=0, return_inverse=True)
     gain = 850 + 30 * herd.male[young] + merit[young, 0] + herd.residuals[young, 0]
     gain += (
-        _class_effects(generator, litter, [300**0.5])[:, 0]
-        + _class_effects(generator, herd.year[young], [20.0])[:, 0]
+        class_effects(generator, litter, [300**0.5])[:, 0]
+        + class_effects(generator, herd.year[young], [20.0])[:, 0]
     )
-    growth = _born(herd, young) | {"litter": _labels("L", litter), "gain": gain.round()}
+    growth = births(herd, young) | {"litter": labels("L", litter), "gain": gain.round()}
 
     sow, year, _ = litters.T
     parity = np.minimum(np.arange(len(sow)) - np.searchsorted(sow, sow), 2) + 1
-    born = 11 + np.sqrt(parity) + merit[sow, 1] + _class_effects(generator, sow, [0.8])[:, 0]
+    born = 11 + np.sqrt(parity) + merit[sow, 1] + class_effects(generator, sow, [0.8])[:, 0]
     born = np.maximum(born + generator.normal(0, 2.4, len(sow)), 1).round()
     farrowings = {
-        "animal": _labels("A", sow),
+        "animal": labels("A", sow),
         "year": FIRST_YEAR + year,
         "parity": parity,
         "born": born,
     }
-    tables = _pedigree_and_truth(herd, ["gain", "born"])
+    tables = pedigree_and_truth(herd, ["gain", "born"])
     tables["pedigree"]["breed"] = breeds
     return tables | {"growth": growth, "litters": farrowings}
 
@@ -164,54 +167,22 @@ def trees(generator: Generator, animals: int, years: int, genes: Genes | None) -
     height = (
         np.array([11.0, 14.0, 9.0])[site]
         + genetic[seedlings, 0]
-        + _class_effects(generator, 8 * site + block, [0.6])[:, 0]
-        + _class_effects(generator, 3 * mother + site, [0.4])[:, 0]
+        + class_effects(generator, 8 * site + block, [0.6])[:, 0]
+        + class_effects(generator, 3 * mother + site, [0.4])[:, 0]
         + generator.normal(0, np.sqrt([3.0, 4.5, 2.0])[site])
     )
     records = {
-        "animal": _labels("A", seedlings),
-        "family": _labels("A", mother),
-        "site": _labels("S", site),
+        "animal": labels("A", seedlings),
+        "family": labels("A", mother),
+        "site": labels("S", site),
         "block": block + 1,
         "height": height.round(1),
     }
     year = np.where(parents[:, 1] < 0, 0, years)
     trial = Population(parents, year, 0 * year, year < 0, genetic, 0 * genetic)
-    return _pedigree_and_truth(trial, ["height"]) | {"records": records}
+    return pedigree_and_truth(trial, ["height"]) | {"records": records}
 
 
 SCENARIOS: dict[str, Callable[[Generator, int, int, Genes | None], Tables]] = {
-    one.__name__: one for one in (flock, beef, dairy, pigs, trees)
+    one.__name__: one for one in (flock, beef, dairy, pigs, trees, curves.growth, curves.lactation)
 }
-
-
-def _labels(prefix: str, indices: Longs) -> pa.Array:
-    numbers = pa.array(indices + 1, mask=indices < 0).cast(pa.string())
-    return pc.binary_join_element_wise(prefix, numbers, "").fill_null("0")
-
-
-def _class_effects(generator: Generator, level: Longs, deviations: list[float]) -> Floats2:
-    return generator.normal(0, deviations, (level.max() + 1, len(deviations)))[level]
-
-
-def _born(population: Population, animals: Longs) -> dict[str, object]:
-    return {
-        "animal": _labels("A", animals),
-        "herd": _labels("H", population.herd[animals]),
-        "year": FIRST_YEAR + population.year[animals],
-        "sex": np.where(population.male[animals], "M", "F"),
-    }
-
-
-def _pedigree_and_truth(population: Population, components: list[str]) -> Tables:
-    ids, (sire, dam) = _labels("A", np.arange(len(population))), population.parents.T
-    return {
-        "pedigree": {
-            "animal": ids,
-            "sire": _labels("A", sire),
-            "dam": _labels("A", dam),
-            "year": FIRST_YEAR + population.year,
-        },
-        "true_breeding_values": {"animal": ids}
-        | dict(zip(components, population.breeding_values.round(3).T, strict=True)),
-    }
