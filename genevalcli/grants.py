@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 PROCESS = Path("/proc/self")
@@ -12,7 +13,7 @@ MEBIBYTE = 1 << 20
 
 
 def granted_cores() -> Iterator[int]:
-    for group in _groups("cpu"):
+    for group in _groups(PROCESS, "cpu"):
         quota = _numbers(group / "cpu.max") or (
             _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         )
@@ -24,7 +25,7 @@ def granted_cores() -> Iterator[int]:
 
 def granted_memory() -> Iterator[int]:
     """In bytes. Past `memory.high` a process is not killed, but it crawls."""
-    for group in _groups("memory"):
+    for group in _groups(PROCESS, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             yield from _numbers(group / name)
     cores = _variable("SLURM_CPUS_ON_NODE") or _variable("SLURM_CPUS_PER_TASK") or 1
@@ -32,13 +33,15 @@ def granted_memory() -> Iterator[int]:
         yield size * MEBIBYTE
 
 
-def _groups(controller: str) -> Iterator[Path]:
+@cache
+def _groups(process: Path, controller: str) -> list[Path]:
     """The folders of this process's group and of every group above it, since all of them bind."""
+    folders: list[Path] = []
     own: dict[str, Path] = {}  # By controller. Version 2 has one group, and names none.
-    for line in _text(PROCESS / "cgroup").splitlines():
+    for line in _text(process / "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         own |= dict.fromkeys(controllers.split(","), Path(group))
-    for line in _text(PROCESS / "mountinfo").splitlines():
+    for line in _text(process / "mountinfo").splitlines():
         mount, _, system = line.partition(" - cgroup")
         if system.startswith("2 "):
             group_path = own.get("")
@@ -50,7 +53,8 @@ def _groups(controller: str) -> Iterator[Path]:
         root, top = (Path(_unescaped(field)) for field in mount.split()[3:5])
         inside = group_path and group_path.is_relative_to(root) and ".." not in group_path.parts
         below = group_path.relative_to(root) if group_path and inside else Path()
-        yield from (top / path for path in (below, *below.parents))
+        folders += [top / path for path in (below, *below.parents)]
+    return folders
 
 
 def _unescaped(field: str) -> str:

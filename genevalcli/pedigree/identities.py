@@ -1,5 +1,6 @@
 """IDs that are probably not what they seem."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -89,8 +90,11 @@ def _refuse_twins(ids: pa.Array, listed: int, where: Where) -> None:
 def refuse_header_as_row(table: Table, columns: Sequence[pa.Array]) -> None:
     """Stop on a first row of three words above IDs that are not words."""
     animal, sire, dam = (column[:50] for column in columns)
-    words = [matching(column, r"\pL[\pL _.]+") for column in (animal, sire, dam)]
-    if len(animal) > 5 and all(one[0] and one.sum() == 1 for one in words):
+    words = (  # Arrow would take milliseconds to compile a pattern of all the letters.
+        [bool(re.fullmatch(r"[^\W\d_](?:[^\W\d]|[ .])+", one or "")) for one in column.to_pylist()]
+        for column in (animal, sire, dam)
+    )
+    if len(animal) > 5 and all(one[0] and sum(one) == 1 for one in words):
         raise InputError(
             f"{table.where(0)}: `{animal[0]} {sire[0]} {dam[0]}` looks like a heading, not like an "
             f"animal. Remove the line or `columns` or, {VERBATIM}."

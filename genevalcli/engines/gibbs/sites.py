@@ -11,6 +11,7 @@ import numpy as np
 from genevalcli.compiled import Floats, Floats2, Floats3
 from genevalcli.engines.gibbs.latents import Latent
 from genevalcli.equations.system import System
+from genevalcli.linalg.tiny import eigh
 from genevalcli.model.form import Covariance, Model, Residual
 
 # Variances are rounded to steps of this share, so that many records share a pattern.
@@ -22,7 +23,7 @@ VAGUEST = 1e3
 class _SmoothCovariance(Covariance):
     def root(self, matrix: Floats2) -> Floats2:
         """The symmetric root, which changes little when the matrix does."""
-        values, vectors = np.linalg.eigh(matrix)
+        values, vectors = eigh(matrix)
         return (vectors * np.sqrt(np.maximum(values, self.floor))) @ vectors.T
 
 

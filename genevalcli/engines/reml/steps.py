@@ -7,6 +7,7 @@ from scipy.linalg import solve_triangular
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.reml.charts import Chart
+from genevalcli.linalg.tiny import eigh, identity
 
 # The barrier's last weight, relative to the largest curvature. It leaves an eigenvalue whose
 # bound is active about this far above its floor.
@@ -95,12 +96,12 @@ def _barrier_move(
     """
     rows, sides = [root / np.sqrt(weight)], [remainder / np.sqrt(weight)]
     for cone in chart.cones:
-        values, vectors = np.linalg.eigh(cone.at(step))
+        values, vectors = eigh(cone.at(step))
         whitening = vectors / np.sqrt(np.maximum(values, 1e-30))
         whitened = whitening.T @ cone.directions @ whitening
         rows.append(np.zeros((len(values) ** 2, len(step))))
         rows[-1][:, cone.span] = whitened.reshape(len(whitened), -1).T
-        sides.append(share * np.eye(len(values)).ravel())
+        sides.append(share * identity(len(values)).ravel())
     triangle = np.linalg.qr(np.column_stack([np.vstack(rows), np.concatenate(sides)]), mode="r")
     projected = triangle[: len(step), -1]
     move = solve_triangular(triangle[: len(step), :-1], projected, check_finite=False)
