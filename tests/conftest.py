@@ -1,12 +1,18 @@
+import gc
+import logging
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("GENEVAL_SHARED", ROOT.parent / "shared"))
+
+# As in the command: the libraries hold many objects, and each full collection visits them all.
+gc.set_threshold(100_000)
 
 
 def slow(*values):
@@ -36,6 +42,31 @@ def geneval(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, **options)
         assert "Traceback" not in done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def invoke(tmp_path, monkeypatch):
+    """Like `geneval`, but a second quicker: in this process, whose signals and log are spared."""
+    import pandas  # noqa: F401 - or `geneval run` would tell Arrow for good that there is none
+    from click.testing import CliRunner
+
+    from genevalcli.cli import process
+    from genevalcli.cli.main import main
+
+    def run(*arguments):
+        arguments, log = list(map(str, arguments)), logging.getLogger("genevalcli")
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path)
+            patch.setenv("GENEVAL_DEBUG", "1")
+            for name in ("gc", "_watch_signals"):
+                patch.setattr(process, name, Mock())
+            patch.setattr(log, "handlers", [])
+            done = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        log.setLevel(logging.NOTSET)
+        assert "Traceback" not in done.stderr, done.stderr
+        return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
     return run
 

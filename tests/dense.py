@@ -1,9 +1,11 @@
 """The mixed model written out from V with dense matrices. It shares no code with geneval."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import block_diag, lapack
+from scipy.linalg import block_diag, lapack, null_space
 from scipy.optimize import minimize
 
 
@@ -65,18 +67,40 @@ class DenseModel:
             for rows in indicators(np.zeros(records) if classes is None else classes).T
         ]
         self.effects = [*effects, *residuals]
-        self.z = [[self._spread(*part) for part in one.components] for one in self.effects]
-        self.kernels = [
-            np.array([[a @ one.relationship @ b.T for b in z] for a in z])
-            for one, z in zip(self.effects, self.z, strict=True)
-        ]
+        # A component reaches one trait's rows, so each product Z K Z' is one block of V.
+        spans = [slice(*ends) for ends in pairwise([0, *np.cumsum(self.seen.sum(axis=0))])]
+        self._blocks = []
+        for effect, one in enumerate(self.effects):
+            own = [(spans[trait], z[self.seen[:, trait]]) for trait, z in one.components]
+            for i, (rows, a) in enumerate(own):
+                left = a @ one.relationship
+                for j, (columns, b) in enumerate(own):
+                    self._blocks.append((effect, (i, j), (rows, columns), left @ b.T))
+
+    @cached_property
+    def z(self):
+        """By effect and component, with a row for each observation."""
+        return [[self._spread(*part) for part in one.components] for one in self.effects]
 
     def _spread(self, trait, matrix):
         return np.vstack([matrix[rows] * (t == trait) for t, rows in enumerate(self.seen.T)])
 
+    @cached_property
+    def kernels(self):
+        """By effect: the derivative of V in each entry of its matrix."""
+        sizes = [len(one.components) for one in self.effects]
+        kernels = [np.zeros((size, size, len(self.y), len(self.y))) for size in sizes]
+        for effect, entry, place, block in self._blocks:
+            kernels[effect][entry][place] = block
+        return kernels
+
     def covariance(self, matrices):
-        pairs = zip(matrices, self.kernels, strict=True)
-        return sum(np.tensordot(np.atleast_2d(matrix), kernel, 2) for matrix, kernel in pairs)
+        pairs = zip(matrices, self.effects, strict=True)
+        matrices = [np.reshape(matrix, (len(one.components),) * 2) for matrix, one in pairs]
+        v = np.zeros((len(self.y), len(self.y)))
+        for effect, entry, place, block in self._blocks:
+            v[place] += matrices[effect][entry] * block
+        return v
 
     def projection(self, matrices):
         inverse = self._inverse(matrices)
@@ -95,11 +119,36 @@ class DenseModel:
         constant = (len(self.y) - restricted * self.x.shape[1]) * np.log(2 * np.pi)
         return -(constant + determinants + rest**2) / 2
 
+    def log_likelihoods(self, matrices):
+        """The restricted ones, where any of the matrices may be a stack of draws."""
+        contrasts = null_space(self.x.T)
+        kernels = np.concatenate(
+            [np.concatenate(contrasts.T @ k @ contrasts) for k in self.kernels]
+        )
+        entries = [
+            np.reshape(m, (-1, len(k) ** 2)) for m, k in zip(matrices, self.kernels, strict=True)
+        ]
+        count, y = max(map(len, entries)), self.y @ contrasts
+        entries = np.hstack([np.broadcast_to(one, (count, one.shape[1])) for one in entries])
+        logs = []
+        for some in np.array_split(entries, 1 + count // 500):
+            roots = np.linalg.cholesky(np.tensordot(some, kernels, 1))
+            whitened = np.zeros(roots.shape[:2])
+            for row, value in enumerate(y):
+                rest = value - np.vecdot(roots[:, row], whitened)
+                whitened[:, row] = rest / roots[:, row, row]
+            logs += [np.sum(2 * np.log(np.diagonal(roots, 0, 1, 2)) + whitened**2, axis=1)]
+        constant = len(y) * np.log(2 * np.pi) + np.linalg.slogdet(self.x.T @ self.x)[1]
+        return -(constant + np.concatenate(logs)) / 2
+
     def gradients(self, matrices, restricted=True):
         p = self.projection(matrices)
         inner = np.outer(p @ self.y, p @ self.y)
         inner -= p if restricted else self._inverse(matrices)
-        return [np.tensordot(kernel, inner, 2) / 2 for kernel in self.kernels]
+        gradients = [np.zeros((len(one.components),) * 2) for one in self.effects]
+        for effect, entry, place, block in self._blocks:
+            gradients[effect][entry] = np.einsum("ij,ij", block, inner[place]) / 2
+        return gradients
 
     def standard_errors(self, matrices):
         return np.sqrt(np.diag(np.linalg.inv(self.average_information(matrices))))
@@ -109,7 +158,7 @@ class DenseModel:
         p = self.projection(matrices)
         working = np.array(
             [
-                (kernel[i, j] + kernel[j, i] * (i != j)) @ p @ self.y
+                (kernel[i, j] + kernel[j, i] * (i != j)) @ (p @ self.y)
                 for kernel in self.kernels
                 for i, j in zip(*np.triu_indices(len(kernel)), strict=True)
             ]
@@ -123,7 +172,7 @@ class DenseModel:
         values, errors = [], []
         for row, variance in zip(g, np.diag(g), strict=True):
             with_y = k @ sum(entry * z.T for entry, z in zip(row, self.z[index], strict=True))
-            values.append(with_y @ p @ self.y)
+            values.append(with_y @ (p @ self.y))
             errors.append(variance * np.diag(k) - np.sum(with_y @ p * with_y, axis=1))
         return np.column_stack(values), np.column_stack(errors)
 

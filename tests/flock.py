@@ -78,3 +78,8 @@ def assert_same(results, expected):
     found, wanted = breeding_values(results), breeding_values(expected)
     pd.testing.assert_frame_equal(found, wanted, rtol=0, atol=1e-9)
     assert list(results.fixed_effects.level.dropna()) == list(expected.fixed_effects.level.dropna())
+
+
+def workbook(table, **options):
+    table.to_excel(file := io.BytesIO(), index=False, **options)
+    return file.getvalue()

@@ -4,11 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from dense import DenseModel, Effect, tabular_relationship
+from numpy.testing import assert_allclose
+from populations import random_pedigree
 from scenarios import ANIMALS, Scenario
+
+import genevalcli
 
 GENOMIC_PEDIGREES = [
     "plain", "fixed groups", "coded groups", "random groups", "metafounders", "selfing", "clones",
 ]  # fmt: skip
+PLAIN = dict.fromkeys(["curve", "site", "mates", "dominance", "fixed curve", "classes"], False)
 
 
 def dropped_calls(generator, sire, dam, markers):
@@ -85,3 +91,49 @@ class GenomicScenario(Scenario):
             settings.get("ridge", 0.0),
         )
         self.effects[0] = replace(effect, relationship=single_step(a, own, self.g) + of_groups)
+
+
+class Herd:
+    """Sixty animals, of which the last fifty are genotyped and the last eight have no record."""
+
+    def __init__(self, markers=200):
+        generator = np.random.default_rng(7)
+        self.sire, self.dam = random_pedigree(generator, 60, 8, unknown=0.1)
+        self.ids = np.array([f"a{at}" for at in range(60)])
+        named = np.append(self.ids, "0")
+        self.pedigree = pd.DataFrame(
+            {"animal": self.ids, "sire": named[self.sire], "dam": named[self.dam]}
+        )
+        calls = dropped_calls(generator, self.sire, self.dam, markers)[10:]
+        self.calls = calls[:, np.ptp(calls, axis=0) > 0]
+        self.animal = generator.integers(10, 52, 120)
+        self.records = pd.DataFrame(
+            {"animal": self.ids[self.animal], "y": generator.normal(size=120)}
+        )
+        self.a22 = tabular_relationship(self.sire, self.dam)[10:, 10:]
+
+    def run(self, genotypes=None, relationship="genomic", random=None, **more):
+        animal = {"relationship": relationship, "variance": 0.4}
+        model = {"traits": "y", "random": {"animal": animal} | (random or {})}
+        table = genotype_table(self.ids[10:], self.calls)
+        config = {
+            "genotypes": {"file": table, "maf": 0} | (genotypes or {}),
+            "data": self.records,
+            "model": model | {"residual": {"variance": 0.6}},
+            "method": "blup",
+        }
+        return genevalcli.run(config | more)
+
+    def predictions(self, *matrices, index=0):
+        z = np.eye(len(matrices[0]))[self.animal - 10]
+        effects = [Effect([(0, z)], matrix) for matrix in matrices]
+        twin = DenseModel(self.records[["y"]].to_numpy(), [np.ones((120, 1))], effects)
+        return twin.predictions([*[0.4, 0.2][: len(matrices)], 0.6], index)
+
+    def check(self, results, matrix, tolerance=1e-6):
+        values, errors = self.predictions(matrix)
+        rows = results.breeding_values.set_index("animal").loc[self.ids[10:]]
+        assert_allclose(rows.ebv_y, values[:50, 0], atol=tolerance)
+        if tolerance == 1e-6:
+            assert_allclose(rows.rel_y, 1 - errors[:50, 0] / 0.4 / np.diag(matrix)[:50], atol=1e-6)
+        assert_allclose(rows.genomic_inbreeding, np.diag(vanraden(self.calls)) - 1, atol=1e-6)

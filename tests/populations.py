@@ -11,10 +11,11 @@ def random_pedigree(generator, animals, founders=8, unknown=0.1):
     """Parents from a narrow window, so that many animals are inbred. Even indices are males."""
     sire, dam = np.full((2, animals), -1)
     for animal in range(founders, animals):
-        window = np.arange(max(0, animal - 30), animal)
+        window = range(max(0, animal - 30), animal)
         for parents, sex in ((sire, 0), (dam, 1)):
             if generator.random() > unknown:
-                parents[animal] = generator.choice(window[window % 2 == sex][:: 3 - 2 * sex])
+                candidates = window[(window[0] + sex) % 2 :: 2][:: 3 - 2 * sex]
+                parents[animal] = candidates[generator.integers(len(candidates))]
     return sire, dam
 
 

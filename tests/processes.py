@@ -10,6 +10,11 @@ from conftest import ROOT
 SAMPLE = ROOT / "sample_data/config.yaml"
 GENEVAL = [sys.executable, "-m", "genevalcli"]
 PATIENCE = 300
+# For the sample. So sure a prior lets the chains converge within a second.
+SHORT_CHAINS = [
+    "method=gibbs", "gibbs={iterations: 2000, chains: 2, thin: 4, sampler: single-site}",
+    "model.random.animal.prior={scale: 6, df: 3000}",
+]  # fmt: skip
 
 
 def settings(*assignments):

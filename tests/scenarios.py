@@ -270,9 +270,10 @@ class Scenario:
         records[self.traits] = 0.0
         dense = self.dense()
         self.truth = []
-        for kernel in dense.kernels:
-            scale = np.einsum("ccii->c", kernel) ** -0.5 * np.sqrt(len(records))
-            self.truth.append(random_covariance(generator, len(kernel)) * np.outer(scale, scale))
+        for effect in dense.effects:
+            traces = np.array([np.sum(z @ effect.relationship * z) for _, z in effect.components])
+            scale = np.sqrt(len(records) / traces)
+            self.truth.append(random_covariance(generator, len(scale)) * np.outer(scale, scale))
         values = np.linalg.cholesky(dense.covariance(self.truth)) @ generator.normal(
             size=len(dense.y)
         )

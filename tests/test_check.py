@@ -51,7 +51,7 @@ def test_without_a_pedigree_only_shared_sires_connect_herds():
     assert (found["random"]["sire"]["levels"], found["random"]["sire"]["largest"]) == (3, 5)
 
 
-def test_check_prints_what_a_run_counts_and_writes_nothing(geneval, tmp_path):
+def test_check_prints_what_a_run_counts_and_writes_nothing(geneval, invoke, tmp_path):
     done = geneval("check", SAMPLE, "--json", "-o", "out", "--threads", 1)
     assert done.returncode == 0 and not list(tmp_path.iterdir())
     found = json.loads(done.stdout)
@@ -59,7 +59,7 @@ def test_check_prints_what_a_run_counts_and_writes_nothing(geneval, tmp_path):
     record = json.loads((tmp_path / "out/run.json").read_text())
     assert found["counts"] == record["counts"]
     assert 0.5 < found["memory_bytes"] / record["peak_memory_bytes"] < 2
-    assert geneval("check", SAMPLE, "--set", "model.traits=wieght").returncode == 2
+    assert invoke("check", SAMPLE, "--set", "model.traits=wieght").returncode == 2
 
 
 @pytest.mark.parametrize("method", ["reml", "gibbs"])

@@ -81,7 +81,7 @@ def test_gibbs_variances_match_importance_sampling(pedigree):
     generator, dense = np.random.default_rng(1), scenario.dense()
     genetic = stats.invwishart(12, 12 * np.eye(2)).rvs(10_000, generator)
     residual = 20 / generator.chisquare(10, (2, 10_000))
-    logs = np.array([dense.log_likelihood(draw) for draw in zip(genetic, *residual, strict=True)])
+    logs = dense.log_likelihoods([genetic, *residual])
     draws = np.column_stack([genetic[:, [0, 0, 1], [0, 1, 1]], *residual])
     expected = np.average(draws, axis=0, weights=np.exp(logs - logs.max()))
     assert (np.abs(rows.estimate - expected) < 0.06 * rows.se).all()

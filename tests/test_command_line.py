@@ -3,13 +3,12 @@ import os
 import pty
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
-from processes import SAMPLE, contents
+from processes import GENEVAL, SAMPLE, SHORT_CHAINS, contents, settings
 
 import genevalcli
 
@@ -63,11 +62,11 @@ def test_every_example_runs_quietly(geneval, tmp_path, config):
     assert values.notna().all(axis=None)
 
 
-def test_the_samples_are_what_simulate_writes_and_their_truth_is_recovered(geneval, tmp_path):
-    assert geneval("simulate", "--output", "made").returncode == 0
+def test_the_samples_are_what_simulate_writes_and_their_truth_is_recovered(invoke, tmp_path):
+    assert invoke("simulate", "--output", "made").returncode == 0
     made = contents(tmp_path / "made")
     assert made == {name: (SAMPLE.parent / name).read_bytes() for name in made}
-    refused = geneval("simulate", "--output", "made", "--seed", 2)
+    refused = invoke("simulate", "--output", "made", "--seed", 2)
     assert (refused.returncode, contents(tmp_path / "made")) == (2, made)
 
     values = genevalcli.run(ROOT / "configs/blup.yaml", output=tmp_path / "out").breeding_values
@@ -82,36 +81,36 @@ def test_the_samples_are_what_simulate_writes_and_their_truth_is_recovered(genev
         assert np.std(errors) == pytest.approx(1, abs=0.08)
 
 
-def test_bad_input_exits_2_and_changes_nothing(geneval, tmp_path):
+def test_bad_input_exits_2_and_changes_nothing(invoke, tmp_path):
     for arguments in (["--set", "model.traits=wieght"], ["--set", "oops"]):
-        done = geneval("run", SAMPLE, "--output", "out", *arguments)
+        done = invoke("run", SAMPLE, "--output", "out", *arguments)
         assert (done.returncode, done.stdout) == (2, "")
         assert done.stderr.startswith("Error: ")
     assert not (tmp_path / "out").exists()
 
 
-def test_an_unconverged_run_exits_3_and_leaves_the_last_results(geneval, tmp_path):
-    geneval("run", SAMPLE, "--output", "out")
+def test_an_unconverged_run_exits_3_and_leaves_the_last_results(invoke, tmp_path):
+    invoke("run", SAMPLE, "--output", "out")
     before = contents(tmp_path / "out")
-    done = geneval("run", SAMPLE, "--output", "out/", "--set", "reml.max_iterations=1", "--quiet")
+    done = invoke("run", SAMPLE, "--output", "out/", "--set", "reml.max_iterations=1", "--quiet")
     assert done.returncode == 3
     assert "out.unconverged" in done.stderr
     assert contents(tmp_path / "out") == before
     assert json.loads((tmp_path / "out.unconverged/run.json").read_text())["converged"] is False
 
 
-def test_only_genevals_own_files_are_replaced(geneval, tmp_path):
+def test_only_genevals_own_files_are_replaced(invoke, tmp_path):
     shutil.copytree(SAMPLE.parent, tmp_path / "work", ignore=shutil.ignore_patterns("results"))
     inputs = contents(tmp_path / "work")
-    gibbs = ["--set", "method=gibbs", "--set", "gibbs.iterations=20000"]
-    assert geneval("run", "work/config.yaml", "--output", "work", *gibbs).returncode == 0
-    assert geneval("run", "work/config.yaml", "--output", "work").returncode == 0
+    gibbs = settings(*SHORT_CHAINS)
+    assert invoke("run", "work/config.yaml", "--output", "work", *gibbs).returncode == 0
+    assert invoke("run", "work/config.yaml", "--output", "work").returncode == 0
     after = contents(tmp_path / "work")
     assert "samples.csv" not in after
     assert inputs.items() <= after.items()
 
     (tmp_path / "work/samples.csv").write_text("my own notes")
-    done = geneval("run", "work/config.yaml", "--output", "work", *gibbs)
+    done = invoke("run", "work/config.yaml", "--output", "work", *gibbs)
     assert done.returncode == 2
     assert (tmp_path / "work/samples.csv").read_text() == "my own notes"
 
@@ -140,7 +139,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 
     reader, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
-    command = [sys.executable, "-m", "genevalcli", "run", SAMPLE, "--output", tmp_path]
+    command = [*GENEVAL, "run", SAMPLE, "--output", tmp_path]
     subprocess.run(command, stderr=terminal, stdout=subprocess.DEVNULL, check=True)
     assert b"\rREML iteration: " in os.read(reader, 10_000)
     os.close(reader)

@@ -116,7 +116,7 @@ def square(path, ids):
     return matrix + matrix.T - np.diag(np.diag(matrix))
 
 
-def test_pedigree_matches_the_tabular_method(geneval):
+def test_pedigree_matches_the_tabular_method(invoke):
     sire, dam = random_pedigree(np.random.default_rng(3), 150)
     a, ids = tabular_relationship(sire, dam), np.array([*(f"a{n}" for n in range(150)), "?"])
     table = pd.DataFrame({"id": ids[:-1], "sire": ids[sire], "dam": ids[dam]})
@@ -124,7 +124,7 @@ def test_pedigree_matches_the_tabular_method(geneval):
     listed = np.arange(149, 60, -2)
     Path("some.txt").write_text("\n".join(ids[listed]))
     options = "--inverse --relationships some.txt --unknown ? --monoecious -o out"
-    done = geneval("pedigree", "ped.csv", *options.split())
+    done = invoke("pedigree", "ped.csv", *options.split())
     assert done.stdout.startswith("150 animals")
 
     written = pd.read_csv("out/pedigree.csv", index_col="animal")
@@ -249,8 +249,8 @@ def test_pedigree_settings_are_checked_like_a_config():
         analysed(PEDIGREE, "date=day-first")
 
 
-def test_the_schema_accepts_the_examples_and_marks_mistakes(geneval, root, tmp_path):
-    schema = json.loads(geneval("schema").stdout)
+def test_the_schema_accepts_the_examples_and_marks_mistakes(invoke, root, tmp_path):
+    schema = json.loads(invoke("schema").stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
     for path in [*root.glob("configs/*.yaml"), root / "sample_data/config.yaml", write(tmp_path)]:

@@ -1,5 +1,5 @@
 import io
-import itertools
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,15 @@ from genevalcli.inference.comparison import compare_fits
 STUDY = Study.random(1, 2)
 
 
-@pytest.fixture
-def fit(tmp_path):
-    numbers = itertools.count()
-
-    def run(*overrides, data=STUDY.records):
-        folder = tmp_path / str(next(numbers))
-        genevalcli.run(
-            STUDY.config("reml") | {"data": {"file": data}}, output=folder, overrides=overrides
-        )
-        return folder
+@pytest.fixture(scope="module")
+def fit(tmp_path_factory):
+    @cache
+    def run(*overrides, reverse=False):
+        data = {"file": STUDY.records[::-1] if reverse else STUDY.records}
+        config = STUDY.config("reml", data=data, report=False)
+        return genevalcli.run(
+            config, output=tmp_path_factory.mktemp("fit"), overrides=overrides
+        ).folder
 
     return run
 
@@ -78,15 +77,15 @@ def test_nested_models_get_the_right_null_distribution(fit, common, smaller, lar
     assert large["p_value"] == pytest.approx(tail if statistic > 1e-5 else 1)
 
 
-def test_other_models_get_criteria_only_whatever_the_order_of_rows_and_terms(fit, geneval):
+def test_other_models_get_criteria_only_whatever_the_order_of_rows_and_terms(fit, invoke):
     first = fit(ONE_TRAIT, NO_PEN)
     second = fit(
         ONE_TRAIT,
         "model.fixed=[sex, herd]",
         "model.random.pen.column=pen*sex",
-        data=STUDY.records[::-1],
+        reverse=True,
     )
-    done = geneval("compare", fit(ONE_TRAIT), second, first, "--csv")
+    done = invoke("compare", fit(ONE_TRAIT), second, first, "--csv")
     table = pd.read_csv(io.StringIO(done.stdout))
     assert list(table.against.fillna("")) == ["", str(first), str(first)]
     assert list(table.parameters) == [2, 3, 3]
@@ -95,7 +94,7 @@ def test_other_models_get_criteria_only_whatever_the_order_of_rows_and_terms(fit
         table.bic,
         -2 * table.log_likelihood + table.parameters * np.log(STUDY.records.y1.count() - 7),
     )
-    assert geneval("compare", first, second).stdout.split()[:2] == ["fit", "log_likelihood"]
+    assert invoke("compare", first, second).stdout.split()[:2] == ["fit", "log_likelihood"]
 
 
 @pytest.mark.parametrize(

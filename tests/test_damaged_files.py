@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from flock import CONFIG, PEDIGREE, RECORDS, assert_same, changed, evaluate, frame, write
+from flock import CONFIG, PEDIGREE, RECORDS, assert_same, changed, evaluate, frame, workbook, write
 
 from genevalcli import InputError
 from genevalcli.config.loading import load_config
@@ -36,11 +36,6 @@ def damage(content, generator):
 def read(folder, content, expected, **settings):
     (folder / "table").write_bytes(content.encode() if isinstance(content, str) else content)
     return RecordSource(file="table", **settings).read(folder, "data", expected)
-
-
-def workbook(text):
-    frame(text).to_excel(file := io.BytesIO(), index=False)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("name", ["pedigree", "records", "config"])
@@ -99,7 +94,11 @@ def test_utf8_with_many_accents_is_not_taken_for_a_code_page(tmp_path):
     assert set(table.text("herd").to_pylist()) == {"Ås", "H3", "Raë Fögé-Moçbömö"}
 
 
-@pytest.mark.parametrize("pack", [lambda text: gzip.compress(text.encode()), workbook])
+@pytest.mark.parametrize(
+    "pack",
+    [lambda text: gzip.compress(text.encode()), lambda text: workbook(frame(text))],
+    ids=["gzip", "xlsx"],
+)
 def test_damage_to_a_checksummed_file_is_refused_or_harmless(tmp_path, clean_flock, pack):
     packed, refused = pack(RECORDS), 0
     for seed in range(25):

@@ -9,7 +9,7 @@ from dense import DenseModel, Effect, indicators
 from numpy.testing import assert_allclose
 from populations import Study, matrices_of, parameter
 from scipy.optimize import linprog
-from test_modes import Scored
+from scored import Scored
 
 import genevalcli
 from genevalcli.errors import InputError

@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from panels import dense_z, frame_of, genotypes_of, random_counts, write_bed
 
 import genevalcli
 from genevalcli.checking.findings import check
 from genevalcli.checking.summary import summarise_check
-from genevalcli.cli.main import main
 from genevalcli.config.loading import load_config
 from genevalcli.errors import InputError
 from genevalcli.model.records import read_records
@@ -297,7 +295,7 @@ def test_gamma_is_the_gls_estimate_and_near_the_truth():
 
 
 @pytest.mark.parametrize("pedigree", [True, False])
-def test_init_notices_genotypes(pedigree, tmp_path, monkeypatch):
+def test_init_notices_genotypes(pedigree, invoke, tmp_path, monkeypatch):
     herd = Herd()
     config = herd.config()
     monkeypatch.chdir(tmp_path)
@@ -307,8 +305,8 @@ def test_init_notices_genotypes(pedigree, tmp_path, monkeypatch):
         write_bed(frame_of(herd.counts), tmp_path / "herd.bed")
     else:
         frame_of(herd.counts).to_csv("snps.csv", index=False)
-    done = CliRunner().invoke(main, ["init", "--output", "c.yaml"], catch_exceptions=False)
-    assert done.exit_code == 0 and "mend this" not in done.output
+    done = invoke("init", "--output", "c.yaml")
+    assert done.returncode == 0 and "mend this" not in done.stderr
     written = yaml.safe_load((tmp_path / "c.yaml").read_text())
     assert written["genotypes"] == {"file": "herd.bed" if pedigree else "snps.csv"}
     relationship = "single-step" if pedigree else "genomic"

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from populations import random_covariance
 
-from genevalcli.linalg import ordering, schedule
+from genevalcli.linalg import dense, ordering, schedule
 from genevalcli.linalg.cholesky import Factor
 from genevalcli.linalg.ordering import fill_reducing_order
 from genevalcli.linalg.rank import LeastSquares
@@ -118,3 +119,11 @@ def test_rank_and_residuals_agree_with_dense_least_squares(seed):
     assert np.linalg.matrix_rank(x[:, ~fit.dependent]) == np.linalg.matrix_rank(x)
     assert fit.dependent[-1]
     assert_allclose(fit.residuals(y), y - x @ np.linalg.lstsq(x, y, rcond=1e-10)[0], atol=1e-7)
+
+
+def test_a_dense_matrix_is_factorised_in_panels(monkeypatch):
+    monkeypatch.setattr(dense, "MAX_WIDTH", 40)
+    matrix = random_covariance(np.random.default_rng(1), 150)
+    factor = dense.cholesky(matrix.copy())
+    assert_allclose(np.tril(factor), np.linalg.cholesky(matrix), atol=1e-10)
+    assert_allclose(dense.inverse_from(factor), np.linalg.inv(matrix), atol=1e-8)

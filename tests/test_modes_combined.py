@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from resuming import run  # noqa: F401 - a fixture
 from scenarios import PEDIGREES, Scenario
 from scipy.special import expit
-from test_checkpoints import run  # noqa: F401 - a fixture
+from scored import Scored
 from test_laplace import BINARY, families
-from test_modes import Scored
 
 import genevalcli
 from genevalcli.engines.modes import fitting

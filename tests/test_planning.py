@@ -1,12 +1,9 @@
 """A planned design against the textbook's half-sib formulas, dense algebra, and its replicates."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from click.testing import CliRunner
 from genomic import GenomicScenario
 from numpy.testing import assert_allclose
 from scenarios import PEDIGREES, Scenario
@@ -14,7 +11,6 @@ from scipy import stats
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.cli import simulate as command
 from genevalcli.planning import information
 from genevalcli.planning.running import simulate_design
 
@@ -186,18 +182,17 @@ def test_what_cannot_be_planned_is_refused(overrides, message):
         simulate_design(config | {"data": {"file": config["data"]}}, overrides=overrides)
 
 
-def test_the_command_writes_records_that_the_config_can_analyse(tmp_path, monkeypatch):
+def test_the_command_writes_records_that_the_config_can_analyse(invoke, tmp_path, monkeypatch):
     config = half_sibs(20, 10)
     for name in ("pedigree", "data"):
         config[name].to_csv(tmp_path / f"{name}.csv", index=False)
         config[name] = f"{name}.csv"
     (tmp_path / "plan.yaml").write_text(yaml.safe_dump(config))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(command, "command_process", nullcontext)
-    done = CliRunner().invoke(command.simulate, "plan.yaml --replicates 2")
-    assert done.exit_code == 0 and "heritability (animal)" in done.stdout
+    done = invoke("simulate", "plan.yaml", "--replicates", 2)
+    assert done.returncode == 0 and "heritability (animal)" in done.stdout
     for words in ("plan.yaml --animals 200", "--replicates 2"):
-        assert "is for" in str(CliRunner().invoke(command.simulate, words).exception)
+        assert "is for" in invoke("simulate", *words.split()).stderr
     assert genevalcli.run(
         tmp_path / "plan.yaml", overrides=["data=simulated/records.csv", "report=false"]
     ).converged

@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from bed_reader import to_bed
-from click.testing import CliRunner
+from conftest import slow
 from genomic import GenomicScenario, genotype_table
 from panels import frame_of, write_bed, write_blupf90, write_vcf
-from test_marker_effects import Herd, slow
+from test_marker_effects import Herd
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.cli.main import main
 
 MARKERS = 200
 PAIRS = np.array(
@@ -306,14 +305,14 @@ def test_stored_results_are_checked(herd, tmp_path):
             genevalcli.predict(folder, herd.genotypes)
 
 
-def test_the_command_writes_a_folder_and_spares_the_runs(herd, run, tmp_path):
-    command = ["predict", str(run.folder), str(bed(tmp_path, herd.genotypes)), "--output"]
-    done = CliRunner().invoke(main, [*command, str(tmp_path / "out")])
-    assert done.exit_code == 0 and "Scored 70 of 70 animals" in done.output
+def test_the_command_writes_a_folder_and_spares_the_runs(herd, run, invoke, tmp_path):
+    command = ["predict", run.folder, bed(tmp_path, herd.genotypes), "--output"]
+    done = invoke(*command, "out")
+    assert done.returncode == 0 and "Scored 70 of 70 animals" in done.stdout
     written = pd.read_csv(tmp_path / "out/predictions.csv")
     np.testing.assert_allclose(written["ebv_y"], run.breeding_values["ebv_y"], atol=1e-6)
-    refused = CliRunner().invoke(main, [*command, str(run.folder)])
-    assert refused.exit_code == 2 and "holds the results of an evaluation" in refused.output
+    refused = invoke(*command, run.folder)
+    assert refused.returncode == 2 and "holds the results of an evaluation" in refused.stderr
 
 
 @pytest.mark.parametrize("value", [-1, 2, np.nan, "high"])

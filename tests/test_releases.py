@@ -2,18 +2,15 @@
 
 import json
 import shutil
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from selected import Population
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.cli import compare as command
 from genevalcli.inference.comparison import is_next_release
 from genevalcli.releases.comparing import compare
 from genevalcli.results.finished import FinishedRun
@@ -184,19 +181,17 @@ def test_models_of_the_same_records_are_still_compared_as_models():
     assert is_next_release(old, new) and not is_next_release(new, other)
 
 
-def test_the_command_says_when_it_chose_releases_over_models(folders, monkeypatch):
-    monkeypatch.setattr(command, "command_process", lambda quiet: nullcontext())
+def test_the_command_says_when_it_chose_releases_over_models(folders, invoke):
     chosen, told, refused = (
-        CliRunner().invoke(command.compare, [*map(str, folders), *more])
-        for more in ([], ["--evaluations"], ["--models"])
+        invoke("compare", *folders, *more) for more in ([], ["--evaluations"], ["--models"])
     )
     assert "compared as releases" in chosen.stderr and not told.stderr
     assert chosen.stdout == told.stdout and "800 animals in both" in told.stdout
-    assert "no maximised likelihood" in str(refused.exception)
+    assert "no maximised likelihood" in refused.stderr
 
 
-def test_the_command_holds_back_with_its_own_status(folders, geneval, tmp_path):
-    done = geneval("compare", *folders, "--min-correlation", 0.9999, "--csv", "--output", "checked")
+def test_the_command_holds_back_with_its_own_status(folders, invoke, tmp_path):
+    done = invoke("compare", *folders, "--min-correlation", 0.9999, "--csv", "--output", "checked")
     assert done.returncode == 4 and "Held back. For y the correlation is" in done.stderr
     assert done.stdout.startswith("trait,animals,correlation")
     assert len(pd.read_csv(tmp_path / "checked/new_and_gone.csv")) == 200

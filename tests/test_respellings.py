@@ -7,7 +7,7 @@ import re
 
 import pandas as pd
 import pytest
-from flock import CONFIG, PEDIGREE, RECORDS, assert_same, changed, evaluate, frame
+from flock import CONFIG, PEDIGREE, RECORDS, assert_same, changed, evaluate, frame, workbook
 
 
 def lines(text, change):
@@ -20,11 +20,6 @@ def saved(text, **options):
 
 def typed(text):
     return pd.read_csv(io.StringIO(text))
-
-
-def workbook(table, **options):
-    table.to_excel(file := io.BytesIO(), index=False, **options)
-    return file.getvalue()
 
 
 def from_r(text, sep):
@@ -181,10 +176,6 @@ CONFIGS = ANY_TEXT | {
     "matrix of one": lambda text: text.replace("14", "[[14]]"),
     "comments at line ends": lambda text: text.replace("\n", "  # note: see [1]\n"),
 }
-
-
-def test_there_are_enough_respellings():
-    assert len(PEDIGREES) + len(RECORD_FILES) + len(CONFIGS) >= 150
 
 
 @pytest.mark.parametrize("name", PEDIGREES)

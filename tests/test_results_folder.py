@@ -171,10 +171,10 @@ def test_a_good_run_removes_the_unconverged_one_but_not_its_own_input(tmp_path, 
         assert not stale.exists()
 
 
-def test_the_pedigree_command_takes_the_lock_and_keeps_its_results(geneval, tmp_path):
+def test_the_pedigree_command_takes_the_lock_and_keeps_its_results(geneval, invoke, tmp_path):
     command = ["pedigree", ROOT / "sample_data/pedigree.csv", "-o", "out"]
     with claimed(tmp_path / "out"):
         assert "Another run is using out" in geneval(*command).stderr
-    assert geneval(*command).returncode == 0
+    assert invoke(*command).returncode == 0
     with pytest.raises(InputError, match="results of `geneval pedigree`"):
         genevalcli.run(SAMPLE, output=tmp_path / "out")

@@ -113,20 +113,26 @@ def test_thresholds(sample):
     assert_allclose([mean.estimate, mean.se], [0.0243, 0.2804], atol=0.28 * sample.error)
 
 
-def test_a_binary_sire_model_under_the_default_prior(sample):
-    cases = np.array([0, 1, 1, 2, 2, 3, 4, 6, 7, 0])
+CASES = np.array([0, 1, 1, 2, 2, 3, 4, 6, 7, 0])  # in families of eight
+
+
+@cache
+def ratio_between_families():
     mean, variance = grid((-4, 3, 90), (-12, 4, 120))
     variance = np.exp(variance)
     liability = mean[..., None] + np.sqrt(variance)[..., None] * NODES
     density = stats.t.logpdf(np.sqrt(variance), 4) + np.log(variance) / 2
     density -= np.log1p(variance / 8) / 2  # The mean is flat in units of what 8 records share.
-    for count in cases:
-        chances = count * log_ndtr(liability) + (8 - count) * log_ndtr(-liability)
-        density += logsumexp(chances, axis=-1, b=WEIGHTS)
-    data = {"b": 1 * (np.arange(8) < cases[:, None]).ravel(), "family": np.arange(80) // 8}
+    sick, well = log_ndtr(liability), log_ndtr(-liability)
+    for count in CASES:
+        density += logsumexp(count * sick + (8 - count) * well, axis=-1, b=WEIGHTS)
+    return means(density, variance / (1 + variance))
+
+
+def test_a_binary_sire_model_under_the_default_prior(sample):
+    data = {"b": 1 * (np.arange(8) < CASES[:, None]).ravel(), "family": np.arange(80) // 8}
     results = sample(data, {"traits": [BINARY], "random": {"family": {}}})
-    (ratio,) = means(density, variance / (1 + variance))
-    assert_agrees(rows_of(results, "variance_ratio"), [ratio])
+    assert_agrees(rows_of(results, "variance_ratio"), ratio_between_families())
 
 
 def test_one_binary_record_each_does_not_drift():
@@ -187,24 +193,31 @@ def test_counts_without_a_residual():
     assert_agrees(results.variance_components, means(density, variance))
 
 
-def test_a_gaussian_and_a_binary_trait_with_records_missing(sample):
-    y = np.array([0.3, 1.9, -0.8, 2.4, 1.1, -1.5, 0.2, 0.9, 1.6, -0.4, np.nan, np.nan])
-    b = np.array([0, 1, 0, 1, 0, 0, 1, 1, np.nan, np.nan, 1, 0])
+MEASURED = np.array([0.3, 1.9, -0.8, 2.4, 1.1, -1.5, 0.2, 0.9, 1.6, -0.4, np.nan, np.nan])
+SICK = np.array([0, 1, 0, 1, 0, 0, 1, 1, np.nan, np.nan, 1, 0])
+
+
+@cache
+def variance_and_covariance():
     first, second, rest, slope = grid((-2, 3, 26), (-2, 2, 21), (-2.5, 2.5, 26), (-2.2, 3, 37))
     rest = np.exp(rest)
     variance = rest + slope**2
     # The inverse Wishart with sums of squares 6I, given that the second variance is 1.
     density = log_inverse_gamma(rest, 1, 6) + stats.norm.logpdf(slope, 0, np.sqrt(rest / 6))
-    for value, case in zip(y, b, strict=True):
+    for value, case in zip(MEASURED, SICK, strict=True):
         liability = second
         if not np.isnan(value):
             density += stats.norm.logpdf(value, first, np.sqrt(variance))
             liability = (second + slope / variance * (value - first)) / np.sqrt(rest / variance)
         if not np.isnan(case):
             density += log_ndtr((2 * case - 1) * liability)
+    return means(density, variance, slope)
+
+
+def test_a_gaussian_and_a_binary_trait_with_records_missing(sample):
     model = {"traits": ["y", BINARY], "residual": {"prior": {"scale": np.eye(2), "df": 6}}}
-    results = sample({"y": y, "b": pd.array(b, "Int64")}, model)
-    assert_agrees(results.variance_components, means(density, variance, slope))
+    results = sample({"y": MEASURED, "b": pd.array(SICK, "Int64")}, model)
+    assert_agrees(results.variance_components, variance_and_covariance())
 
 
 def test_the_residual_correlation_of_two_binary_traits(sample):
@@ -245,22 +258,26 @@ def test_a_trait_censored_on_either_side_and_in_intervals(sample):
     assert abs(found.estimate - expected[1]) < sample.error * found.se
 
 
-def test_counts_with_exposures(sample):
-    counts, days = (
-        np.array([0, 0, 1, 3, 2, 9, 0, 4, 15, 1]),
-        np.array([1, 2, 1, 1, 3, 2, 1, 4, 5, 1]),
-    )
+COUNTED = {"y": [0, 0, 1, 3, 2, 9, 0, 4, 15, 1], "days": [1, 2, 1, 1, 3, 2, 1, 4, 5, 1]}
+
+
+@cache
+def variance_and_mean_of_log_rates():
     mean, variance = grid((-4, 4, 90), (-3.5, 3, 90))
     variance = np.exp(variance)
     rates = np.exp(mean[..., None] + np.sqrt(variance)[..., None] * np.linspace(-6, 6, 161))
     density = log_inverse_gamma(variance, 0.5, 6)
-    for count, exposure in zip(counts, days, strict=True):
+    for count, exposure in zip(*COUNTED.values(), strict=True):
         chances = stats.poisson.logpmf(count, rates * exposure) - np.linspace(-6, 6, 161) ** 2 / 2
         density += logsumexp(chances, axis=-1)
+    return means(density, variance, mean)
+
+
+def test_counts_with_exposures(sample):
     trait = {"name": "y", "type": "count", "exposure": "days"}
     model = {"traits": [trait], "residual": {"prior": {"scale": 0.5, "df": 6}}}
-    results = sample({"y": counts, "days": days}, model)
-    expected = means(density, variance, mean)
+    results = sample(COUNTED, model)
+    expected = variance_and_mean_of_log_rates()
     assert_agrees(results.variance_components, expected[:1])
     found = results.fixed_effects.iloc[0]
     assert abs(found.estimate - expected[1]) < 1.5 * sample.error * found.se
@@ -284,10 +301,11 @@ def scale_and_df(part):
     density = (
         log_inverse_gamma(scale, 0.5, 6) + stats.gamma.logpdf(df - 2, 2, scale=10) + np.log(df - 2)
     )
-    errors = 0.4 * NODES * (part == "pen")
-    for value in OUTLYING:
-        around = (df[..., None], mean[..., None], np.sqrt(scale)[..., None])
-        density += logsumexp(stats.t.logpdf(value - errors, *around), axis=-1, b=WEIGHTS)
+    errors, weights = (0.4 * NODES, WEIGHTS) if part == "pen" else (0, [1])
+    density += len(OUTLYING) * stats.t.logpdf(0, df, 0, np.sqrt(scale))
+    for value in OUTLYING:  # Each density over its peak.
+        squares = (value - errors - mean[..., None]) ** 2 / (df * scale)[..., None]
+        density += np.log((1 + squares) ** (-(df[..., None] + 1) / 2) @ weights)
     return means(density, scale, df)
 
 

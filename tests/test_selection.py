@@ -289,9 +289,7 @@ def test_a_pedigree_that_was_cut_short_is_warned_of(small):
     assert found.run["warnings"][-1].startswith(f"`pedigree.depth` left {left_out} animals out")
 
 
-def test_the_command_finds_the_index_the_years_the_sexes_and_the_genotypes(
-    small, tmp_path, geneval
-):
+def test_the_command_finds_the_index_the_years_the_sexes_and_the_genotypes(small, tmp_path, invoke):
     calls = dropped_calls(np.random.default_rng(2), small.sire, small.dam, 60)
     config = small.config("single-step", index={"weights": {"y": 1, "z": -1}}, report=False)
     config["model"] |= {"traits": ["y", "z"], "residual": {"variance": np.eye(2).tolist()}}
@@ -309,7 +307,7 @@ def test_the_command_finds_the_index_the_years_the_sexes_and_the_genotypes(
     results = genevalcli.run(tmp_path / "config.yaml")
 
     years = [word for year in (2004, 2005, 2006) for word in ("--born", year)]
-    done = geneval("select", "results", *years, "--rate", 0.04)
+    done = invoke("select", "results", *years, "--rate", 0.04)
     assert done.returncode == 0 and "for higher index, on genomic" in done.stdout
     written = pd.read_csv(tmp_path / "selection/matings.csv")
     expected = select(results, small.candidates, rate=0.04).matings

@@ -5,9 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from bed_reader import open_bed
-from click.testing import CliRunner
 
-from genevalcli.cli.main import main
 from genevalcli.simulation.markers.genes import Genes
 from genevalcli.simulation.markers.genome import BASES_PER_MORGAN, Loci, chromosome
 from genevalcli.simulation.markers.meiosis import unpacked
@@ -83,27 +81,32 @@ def test_linkage_disequilibrium_decays_with_distance():
     assert 0.2 < near < 0.45 and 0.03 < middle < 0.15 and far < 0.025
 
 
-def simulate(folder, *options):
-    return CliRunner().invoke(main, ["simulate", "-o", str(folder), *map(str, options)])
-
-
 @pytest.mark.parametrize("scenario", ["flock", "beef", "dairy", "pigs", "trees"])
-def test_every_scenario_has_mendelian_genotypes_and_a_single_step_config(scenario, tmp_path):
+def test_every_scenario_has_mendelian_genotypes_and_a_single_step_config(
+    scenario, invoke, tmp_path
+):
     options = ("--animals", 400, "--years", 4, "--markers", 90, "--chromosomes", 3, "--qtl", 30)
-    assert simulate(tmp_path, "--scenario", scenario, "--genotyped", 400, *options).exit_code == 0
+    assert (
+        invoke(
+            "simulate", "-o", tmp_path, "--scenario", scenario, "--genotyped", 400, *options
+        ).returncode
+        == 0
+    )
     bed = open_bed(tmp_path / "genotypes.bed")
     calls, pedigree = bed.read(), pd.read_csv(tmp_path / "pedigree.csv")
     for side in ("sire", "dam"):
         parent = pd.Index(bed.iid).get_indexer(pedigree[side].astype(str))
         assert not (np.abs(calls - calls[parent]) == 2)[parent >= 0].any()
-    checked = CliRunner().invoke(main, ["check", str(tmp_path / "config.yaml")])
-    assert checked.exit_code == 0, checked.output
+    checked = invoke("check", "config.yaml")
+    assert checked.returncode == 0, checked.stderr
     assert "relationship: single-step" in (tmp_path / "config.yaml").read_text()
 
 
-def test_the_genomic_sample_is_what_simulate_writes_and_responds_to_selection(root, tmp_path):
+def test_the_genomic_sample_is_what_simulate_writes_and_responds_to_selection(
+    root, invoke, tmp_path
+):
     options = ("--markers", 1200, "--genotyped", 400, "--chromosomes", 6, "--qtl", 60)
-    assert simulate(tmp_path, "--animals", 1500, *options).exit_code == 0
+    assert invoke("simulate", "-o", tmp_path, "--animals", 1500, *options).returncode == 0
     for name in ("genotypes.bed", "genotypes.fam", "pedigree.csv"):
         assert (tmp_path / name).read_bytes() == (root / "sample_data/genomic" / name).read_bytes()
     true = pd.read_csv(tmp_path / "true_breeding_values.csv")["weight"]
@@ -118,7 +121,7 @@ def test_the_genomic_sample_is_what_simulate_writes_and_responds_to_selection(ro
         (("--markers", 50, "--qtl", 2, "--chromosomes", 2), "at least 3 QTL"),
     ],
 )
-def test_impossible_panels_are_refused(options, message, tmp_path):
-    done = simulate(tmp_path / "out", *options)
-    assert done.exit_code == 2 and message in done.output
+def test_impossible_panels_are_refused(options, message, invoke, tmp_path):
+    done = invoke("simulate", "-o", "out", *options)
+    assert done.returncode == 2 and message in done.stderr
     assert not (tmp_path / "out").exists()

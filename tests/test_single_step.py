@@ -3,23 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dense import DenseModel, Effect, tabular_relationship
 from genomic import (
     GENOMIC_PEDIGREES,
+    PLAIN,
     GenomicScenario,
+    Herd,
     blended,
-    dropped_calls,
-    genotype_table,
     vanraden,
 )
 from numpy.testing import assert_allclose
-from populations import matrices_of, random_covariance, random_pedigree
+from populations import matrices_of
 
 import genevalcli
 from genevalcli.errors import InputError
-from genevalcli.linalg import dense
 
-PLAIN = dict.fromkeys(["curve", "site", "mates", "dominance", "fixed curve", "classes"], False)
 SETTINGS = [{}, {"tune": "after-blend", "blend": 0.2}, {"tune": False, "ridge": 0.01, "blend": 0}]
 
 
@@ -77,52 +74,6 @@ def test_gibbs_at_held_variances(sampler, pedigree):
     values, errors, _ = scenario.breeding_values(scenario.truth)
     assert np.abs((scenario.reported(results, "ebv") - values) / np.sqrt(errors)).max() < 0.2
     assert_allclose(scenario.reported(results, "se"), np.sqrt(errors), rtol=0.1)
-
-
-class Herd:
-    """Sixty animals, of which the last fifty are genotyped and the last eight have no record."""
-
-    def __init__(self, markers=200):
-        generator = np.random.default_rng(7)
-        self.sire, self.dam = random_pedigree(generator, 60, 8, unknown=0.1)
-        self.ids = np.array([f"a{at}" for at in range(60)])
-        named = np.append(self.ids, "0")
-        self.pedigree = pd.DataFrame(
-            {"animal": self.ids, "sire": named[self.sire], "dam": named[self.dam]}
-        )
-        calls = dropped_calls(generator, self.sire, self.dam, markers)[10:]
-        self.calls = calls[:, np.ptp(calls, axis=0) > 0]
-        self.animal = generator.integers(10, 52, 120)
-        self.records = pd.DataFrame(
-            {"animal": self.ids[self.animal], "y": generator.normal(size=120)}
-        )
-        self.a22 = tabular_relationship(self.sire, self.dam)[10:, 10:]
-
-    def run(self, genotypes=None, relationship="genomic", random=None, **more):
-        animal = {"relationship": relationship, "variance": 0.4}
-        model = {"traits": "y", "random": {"animal": animal} | (random or {})}
-        table = genotype_table(self.ids[10:], self.calls)
-        config = {
-            "genotypes": {"file": table, "maf": 0} | (genotypes or {}),
-            "data": self.records,
-            "model": model | {"residual": {"variance": 0.6}},
-            "method": "blup",
-        }
-        return genevalcli.run(config | more)
-
-    def predictions(self, *matrices, index=0):
-        z = np.eye(len(matrices[0]))[self.animal - 10]
-        effects = [Effect([(0, z)], matrix) for matrix in matrices]
-        twin = DenseModel(self.records[["y"]].to_numpy(), [np.ones((120, 1))], effects)
-        return twin.predictions([*[0.4, 0.2][: len(matrices)], 0.6], index)
-
-    def check(self, results, matrix, tolerance=1e-6):
-        values, errors = self.predictions(matrix)
-        rows = results.breeding_values.set_index("animal").loc[self.ids[10:]]
-        assert_allclose(rows.ebv_y, values[:50, 0], atol=tolerance)
-        if tolerance == 1e-6:
-            assert_allclose(rows.rel_y, 1 - errors[:50, 0] / 0.4 / np.diag(matrix)[:50], atol=1e-6)
-        assert_allclose(rows.genomic_inbreeding, np.diag(vanraden(self.calls)) - 1, atol=1e-6)
 
 
 def test_gblup_blends_with_the_identity_or_is_tuned_to_a_pedigree():
@@ -204,11 +155,3 @@ def test_a_threshold_trait_equals_its_fit_on_a_supplied_h(method):
 def test_settings_that_do_not_go_together(changes, message):
     with pytest.raises(InputError, match=message):
         Herd().run(**changes)
-
-
-def test_a_dense_matrix_is_factorised_in_panels(monkeypatch):
-    monkeypatch.setattr(dense, "MAX_WIDTH", 40)
-    matrix = random_covariance(np.random.default_rng(1), 150)
-    factor = dense.cholesky(matrix.copy())
-    assert_allclose(np.tril(factor), np.linalg.cholesky(matrix), atol=1e-10)
-    assert_allclose(dense.inverse_from(factor), np.linalg.inv(matrix), atol=1e-8)

@@ -6,7 +6,6 @@ import pytest
 from conftest import slow
 from numpy.testing import assert_allclose
 from populations import Study, matrices_of, parameter
-from scipy import stats
 from scipy.optimize import minimize
 
 import genevalcli
@@ -140,8 +139,7 @@ def test_a_prior_keeps_the_mode_off_the_boundary():
 
 
 def importance_sampled_mean(study, draws):
-    dense = study.dense()
-    logs = np.array([dense.log_likelihood([one, *study.truth[1:]]) for one in draws])
+    logs = study.dense().log_likelihoods([draws, *study.truth[1:]])
     return np.average(draws, axis=0, weights=np.exp(logs - logs.max()))
 
 
@@ -168,15 +166,10 @@ def test_gibbs_with_held_entries_matches_importance_sampling(structure):
         draws[:, [0, 1], [0, 1]] = 8 / generator.chisquare(7, (8000, 2))
         settings = {"structure": "diagonal"}
     else:  # The prior given the covariance, on a fine grid.
-        grid = np.array(
-            [
-                [[a, 0.3], [0.3, b]]
-                for a in np.arange(0.1, 9, 0.05)
-                for b in np.arange(0.1, 9, 0.05)
-                if a * b > 0.1
-            ]
-        )
-        density = stats.invwishart(8, 8 * np.eye(2)).pdf(grid.T)
+        a, b = (one.ravel() for one in np.meshgrid(*[np.arange(0.1, 9, 0.05)] * 2, indexing="ij"))
+        grid = np.array([[a, 0.3 + 0 * a], [0.3 + 0 * a, b]]).T[a * b > 0.1]
+        trace = np.linalg.trace(8 * np.linalg.inv(grid))
+        density = np.linalg.det(grid) ** (-(8 + 3) / 2) * np.exp(-trace / 2)
         draws = grid[generator.choice(len(grid), 8000, p=density / density.sum())]
         settings = {"hold": [["y1", "y2", 0.3]]}
     results = sampled_animal_matrix(study, 60_000, prior={"scale": np.eye(2), "df": 8}, **settings)

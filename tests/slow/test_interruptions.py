@@ -1,6 +1,7 @@
 """Kills at random moments, full disks, and many first runs at once."""
 
 import json
+import multiprocessing
 import os
 import random
 import resource
@@ -13,15 +14,16 @@ from contextlib import ExitStack
 
 import pytest
 from conftest import ROOT
-from processes import GENEVAL, PATIENCE, SAMPLE, contents, settings, started, tables
+from processes import GENEVAL, PATIENCE, SAMPLE, SHORT_CHAINS, contents, settings, started, tables
 
 import genevalcli
+from genevalcli import stopping
+from genevalcli.cli.main import main
 from genevalcli.io.checkpoint import CHECKPOINT
 from genevalcli.io.folder import CURRENT, NEW
 
 pytestmark = pytest.mark.slow
 
-GIBBS = ["method=gibbs", "gibbs.iterations=20000", "gibbs.chains=2"]
 REML = ["model.traits=[weight, muscle]"]
 PCG = ["model.traits=fat", "method=blup", "blup.solver=pcg"]
 PCG += ["model.random.animal.variance=0.25", "model.residual.variance=0.5"]
@@ -41,31 +43,62 @@ def old(tmp_path):
     return tmp_path / "old"
 
 
-def test_a_hundred_kills_at_random_moments(old, tmp_path):
+def forked(*arguments):
+    """The command in a copy of this process, so that kills land in its work and not its imports."""
+    forking = multiprocessing.get_context("fork")
+    begun = forking.Event()
+
+    def command():
+        stopping._grace_ends = 0  # It has put no results in place, whatever this process has.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        begun.set()
+        main(list(map(str, arguments)))
+
+    process = forking.Process(target=command, daemon=True)
+    process.start()
+    assert begun.wait(PATIENCE)
+    return process
+
+
+def test_kills_while_the_process_starts(old):
+    chance, before = random.Random(1), contents(old)
+    for stop in STOPS:
+        with started(*GENEVAL, "run", SAMPLE, "-o", old, *settings(*SHORT_CHAINS)) as process:
+            time.sleep(chance.uniform(0, 0.8))
+            process.send_signal(stop)
+            status = process.wait(PATIENCE)
+            # Before geneval's first line has run, a signal has Python's own effect.
+            assert status in (128 + stop, -stop) or "KeyboardInterrupt" in process.stderr.read()
+        assert contents(old) == before
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_hundred_kills_at_random_moments(old, tmp_path, monkeypatch):
     chance, out, seen = random.Random(1), tmp_path / "out", Counter()
-    eager = os.environ | {"GENEVAL_CHECKPOINT_SECONDS": "0"}
+    monkeypatch.setenv("GENEVAL_CHECKPOINT_SECONDS", "0")
     jobs = []
-    for index, chosen in enumerate([GIBBS, REML, PCG]):
-        command = [*GENEVAL, "run", SAMPLE, "-q", "--threads", "1", *settings(*chosen), "-o"]
-        start = time.monotonic()
-        subprocess.run([*command, tmp_path / str(index)], check=True, env=eager)
-        jobs.append((chosen, command, time.monotonic() - start, tmp_path / str(index)))
+    for index, chosen in enumerate([SHORT_CHAINS, REML, PCG]):
+        whole = genevalcli.run(SAMPLE, output=tmp_path / str(index), overrides=chosen, threads=1)
+        command, start = ["run", SAMPLE, "-q", "--threads", 1, *settings(*chosen)], time.monotonic()
+        forked(*command, "-o", out).join()
+        jobs.append((chosen, command, time.monotonic() - start, whole.folder))
 
     while seen["stopped"] < 100:
         chosen, command, seconds, whole = chance.choice(jobs)
         stop = chance.choice(STOPS)
-        shutil.rmtree(out, ignore_errors=True)
+        shutil.rmtree(out)
         shutil.copytree(old, out)
         # Writing is a small part of a run, so half of the kills are aimed at it.
         moment, span = chance.choice([(None, seconds), (None, seconds), (NEW, 0.02), (CURRENT, 0)])
-        with started(*command, out, env=eager) as process:
-            while moment and not (out / moment).exists() and process.poll() is None:
-                time.sleep(0.0001)
-            time.sleep(chance.uniform(0, span))
-            process.send_signal(stop)
-            status = process.wait(PATIENCE)
-            # Before geneval's first line has run, a signal has Python's own effect.
-            assert status in (0, 128 + stop, -stop) or "KeyboardInterrupt" in process.stderr.read()
+        process = forked(*command, "-o", out)
+        while moment and not (out / moment).exists() and process.is_alive():
+            time.sleep(0.0001)
+        time.sleep(chance.uniform(0, span))
+        if process.is_alive():
+            os.kill(process.pid, stop)
+        process.join(PATIENCE)
+        status = process.exitcode
+        assert status in (0, 128 + stop, -stop)
 
         is_new = is_one_whole_set(out, tables(whole))
         assert is_new or (status and contents(out) == contents(old))
@@ -98,12 +131,12 @@ def assert_failed_cleanly(status, message, out, old):
 def test_a_limit_on_file_size(geneval, old, tmp_path, limit, interval):
     out = shutil.copytree(old, tmp_path / "out")
     done = geneval(
-        "run", SAMPLE, "-o", out, "-q", *settings(*GIBBS),
+        "run", SAMPLE, "-o", out, "-q", *settings(*SHORT_CHAINS),
         env=os.environ | {"GENEVAL_CHECKPOINT_SECONDS": interval},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )  # fmt: skip
     assert_failed_cleanly(done.returncode, done.stderr, out, old)
-    assert genevalcli.run(SAMPLE, output=out, overrides=GIBBS, resume=True).converged
+    assert genevalcli.run(SAMPLE, output=out, overrides=SHORT_CHAINS, resume=True).converged
 
 
 def in_own_mounts(script, *arguments, **options):
