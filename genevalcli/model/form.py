@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Flags2, Floats, Floats2, Indices, Longs
+from genevalcli.linalg.tiny import eigh
 from genevalcli.model.priors import InverseWishart
 from genevalcli.model.relationship import Relationship
 
@@ -83,7 +84,7 @@ class Covariance:
 
     def root(self, matrix: Floats2) -> Floats2:
         """Λ with orthogonal columns and ΛΛ' = matrix, its eigenvalues raised to the floor."""
-        values, vectors = np.linalg.eigh(matrix)
+        values, vectors = eigh(matrix)
         return vectors * np.sqrt(np.maximum(values, self.floor))
 
 
