@@ -2,48 +2,32 @@ import json
 import os
 import signal
 import sys
-from itertools import count
 
 import numpy as np
 import pytest
 from conftest import slow
 from marker_posterior import population
 from populations import Study
-from processes import GENEVAL, PATIENCE, SAMPLE, contents, settings, started, tables, wait_for
+from processes import (
+    GENEVAL,
+    PATIENCE,
+    SAMPLE,
+    SHORT_CHAINS,
+    contents,
+    settings,
+    started,
+    tables,
+    wait_for,
+)
+from resuming import run  # noqa: F401 - a fixture
 
 import genevalcli
 from genevalcli import InputError
 from genevalcli.chains import running
 from genevalcli.engines import gibbs_costs
-from genevalcli.io.checkpoint import CHECKPOINT, CheckpointFile
+from genevalcli.io.checkpoint import CHECKPOINT
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
-
-
-@pytest.fixture
-def run(monkeypatch):
-    """Resume a run, interrupting it at the given step. Returns its results and its steps."""
-    offer = CheckpointFile.offer
-
-    def resume(config, output, stop_at=None, **options):
-        steps = count(1)
-
-        def interrupting(self, part, state, insist=False):
-            step = next(steps)
-            # Chains are saved at different steps, as they are in a real run.
-            offer(self, part, state, insist or step == stop_at or step % 3 == 0)
-            if step == stop_at:
-                raise KeyboardInterrupt
-
-        monkeypatch.setattr(CheckpointFile, "offer", interrupting)
-        try:
-            results = genevalcli.run(config, output=output, resume=True, **options)
-        except KeyboardInterrupt:
-            results = None
-        assert (results is None) == (output / CHECKPOINT).exists() == bool(stop_at)
-        return results, next(steps) - 1
-
-    return resume
 
 
 @pytest.mark.parametrize(
@@ -59,7 +43,7 @@ def run(monkeypatch):
         ("collapsed", "latent"),
     ],
 )
-def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sampler, kind):
+def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sampler, kind):  # noqa: F811
     monkeypatch.setattr(gibbs_costs, "BATCH", 1200)
     monkeypatch.setattr(running, "LONGEST_CHAIN", 260)
     gibbs = {"sampler": sampler, "burn_in": 20, "thin": 2, "chains": 2, "target_ess": 200}
@@ -68,7 +52,7 @@ def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sample
     if kind == "markers":
         config = population(0, 20)[0] | {"gibbs": gibbs}
         monkeypatch.setattr(gibbs_costs, "BATCH", 100)
-    animal = config["model"]["random"]["animal"]
+    config["report"], animal = False, config["model"]["random"]["animal"]
     if kind == "reduced rank":
         animal["structure"] = {"rank": 1}
     if kind == "iterative":
@@ -95,7 +79,7 @@ def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sample
     assert tables(resumed.folder) == tables(whole.folder)
 
 
-def test_a_resumed_iterative_solve_gives_the_same_bytes(run, tmp_path):
+def test_a_resumed_iterative_solve_gives_the_same_bytes(run, tmp_path):  # noqa: F811
     config = Study.random(2, traits=2).config("blup", blup={"solver": "pcg"})
     whole, steps = run(config, tmp_path / "whole")
     run(config, tmp_path / "broken", 27)
@@ -105,7 +89,7 @@ def test_a_resumed_iterative_solve_gives_the_same_bytes(run, tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["ai", "em"])
-def test_resumed_reml_reaches_the_same_optimum(run, tmp_path, algorithm):
+def test_resumed_reml_reaches_the_same_optimum(run, tmp_path, algorithm):  # noqa: F811
     options = {"overrides": [f"reml.algorithm={algorithm}"]}
     whole, steps = run(SAMPLE, tmp_path / "whole", **options)
     run(SAMPLE, tmp_path / "broken", steps - 1, **options)
@@ -115,7 +99,7 @@ def test_resumed_reml_reaches_the_same_optimum(run, tmp_path, algorithm):
         np.testing.assert_allclose(resumed[table][column], whole[table][column], rtol=1e-6)
 
 
-def test_a_checkpoint_of_something_else_is_refused_and_kept(run, tmp_path):
+def test_a_checkpoint_of_something_else_is_refused_and_kept(run, tmp_path):  # noqa: F811
     config = Study.random(1).config("reml")
     run(config, tmp_path, 2)
     path = tmp_path / CHECKPOINT
@@ -143,7 +127,7 @@ def test_a_checkpoint_of_something_else_is_refused_and_kept(run, tmp_path):
     assert not path.parent.exists()
 
 
-def test_a_checkpoint_knows_files_by_their_content(run, tmp_path):
+def test_a_checkpoint_knows_files_by_their_content(run, tmp_path):  # noqa: F811
     records = tmp_path / "records.csv"
     text = (SAMPLE.parent / "records.csv").read_text()
     records.write_text(text)
@@ -154,11 +138,10 @@ def test_a_checkpoint_knows_files_by_their_content(run, tmp_path):
 
 
 def test_signals_stop_a_chain_that_then_ends_as_if_unbroken(tmp_path):
-    chosen = ["method=gibbs", "gibbs.iterations=8000", "gibbs.chains=2"]
     out = tmp_path / "out"
     genevalcli.run(SAMPLE, output=out)
     old = contents(out)
-    command = [*GENEVAL, "run", SAMPLE, "-o", out, "--resume", *settings(*chosen)]
+    command = [*GENEVAL, "run", SAMPLE, "-o", out, "--resume", *settings(*SHORT_CHAINS)]
     eager = os.environ | {"GENEVAL_CHECKPOINT_SECONDS": "0"}
     with started(*command, env=eager) as process:
         wait_for(out / CHECKPOINT, process)  # and leave it to SIGKILL, with its lock
@@ -172,8 +155,8 @@ def test_signals_stop_a_chain_that_then_ends_as_if_unbroken(tmp_path):
                 f"Stopped by {stop.name}. Add --resume to go on from here.\n"
             )
         assert contents(out) == old
-    resumed = genevalcli.run(SAMPLE, output=out, overrides=chosen, resume=True)
-    whole = genevalcli.run(SAMPLE, output=tmp_path / "whole", overrides=chosen)
+    resumed = genevalcli.run(SAMPLE, output=out, overrides=SHORT_CHAINS, resume=True)
+    whole = genevalcli.run(SAMPLE, output=tmp_path / "whole", overrides=SHORT_CHAINS)
     assert tables(resumed.folder) == tables(whole.folder)
 
 

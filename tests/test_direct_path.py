@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from dense import DenseModel, Effect, indicators
+from internals import model_of
 from numpy.testing import assert_allclose
 from populations import Study, matrices_of
+from resuming import run  # noqa: F401 - a fixture
 from scenarios import PEDIGREES, Scenario
 
 import genevalcli
-from genevalcli.config.loading import load_config
 from genevalcli.engines.reml import fitting
 from genevalcli.engines.reml.likelihood import Likelihood
 from genevalcli.engines.reml.starts import Expectations
@@ -18,18 +19,11 @@ from genevalcli.equations import canonical
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.system import System
-from genevalcli.io.checkpoint import CheckpointFile
-from genevalcli.jobs import Clock
 from genevalcli.linalg import schedule
 from genevalcli.machine import using_threads
 from genevalcli.model.pruning import informative_levels, pruned
-from genevalcli.preparation import prepare
 
 INFERENCE = {"tests": True, "residuals": True, "means": ["herd"]}
-
-
-def model_of(config):
-    return prepare(load_config(config), None, Clock()).model
 
 
 def likelihood_of(model):
@@ -167,21 +161,12 @@ def test_the_search_along_the_ratio_hands_over_near_a_boundary(inherited, monkey
     assert_same_results(genevalcli.run(config), plain)
 
 
-def test_the_search_along_the_ratio_resumes_to_the_same_bytes(monkeypatch, tmp_path):
+def test_the_search_along_the_ratio_resumes_to_the_same_bytes(run, monkeypatch, tmp_path):  # noqa: F811
     monkeypatch.setattr(fitting, "LEAST_SAVING", 0)
-    config, offer, offers = animals_only(1, 1)[1], CheckpointFile.offer, []
+    config = animals_only(1, 1)[1]
     unbroken = genevalcli.run(config)
-
-    def interrupting(self, *arguments, **options):
-        offer(self, *arguments, **options)
-        offers.append(1)
-        if len(offers) == 4:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(CheckpointFile, "offer", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        genevalcli.run(config, output=tmp_path / "out")
-    resumed = genevalcli.run(config, output=tmp_path / "out", resume=True)
+    run(config, tmp_path, 4)
+    resumed, _ = run(config, tmp_path)
     assert resumed.breeding_values.equals(unbroken.breeding_values)
 
 

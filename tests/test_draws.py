@@ -2,41 +2,30 @@
 
 import numpy as np
 import pytest
+from internals import Units, model_of, starting_system
 from numpy.testing import assert_allclose
 from scenarios import Scenario
 
-from genevalcli.config.loading import load_config
-from genevalcli.equations.design import Design
 from genevalcli.equations.draws import Simulator, related_draws
-from genevalcli.equations.system import System
-from genevalcli.jobs import Clock
-from genevalcli.preparation import prepare
-
-
-class Units:
-    """Stands in for a generator. Unit vectors bring out the factor that shapes the draws."""
-
-    def standard_normal(self, shape):
-        return np.eye(*shape)
-
-
-def model_of(scenario):
-    return prepare(load_config(scenario.config("blup", given=True)), None, Clock()).model
 
 
 @pytest.mark.parametrize("kind", ["selfing", "fixed groups", "metafounders", "matrix", "inverse"])
 def test_effects_have_the_relationship_as_their_covariance(kind):
-    for term in model_of(Scenario(1, kind, dominance=True, site=True)).random:
+    for term in model_of(
+        Scenario(1, kind, dominance=True, site=True).config("blup", given=True)
+    ).random:
         groups = term.relationship.groups
-        factor = related_draws(term.relationship)(Units(), term.levels)
+        factor = related_draws(term.relationship)(Units(term.levels), term.levels)
         precision = term.relationship.precision.toarray()[groups:, groups:]
         assert not factor[:groups].any()
         assert_allclose((factor @ factor.T)[groups:, groups:], np.linalg.inv(precision), atol=1e-8)
 
 
 def test_residuals_have_the_covariance_of_their_pattern():
-    model = model_of(Scenario(2, "plain", **{"two traits": True, "classes": True}))
-    system = System(model, Design(model), [one.start for one in model.covariances])
+    model = model_of(
+        Scenario(2, "plain", **{"two traits": True, "classes": True}).config("blup", given=True)
+    )
+    system = starting_system(model)
     simulator, generator = Simulator(model), np.random.default_rng(1)
     draws = np.array([simulator.residuals(system, generator) for _ in range(2000)])
     for pattern, precision in enumerate(system.precisions):

@@ -5,19 +5,17 @@ import pandas as pd
 import pytest
 from dense import DenseModel, Effect, indicators
 from genomic import dropped_calls, genotype_table, vanraden
+from internals import model_of
 from numpy.testing import assert_allclose
 from populations import matrices_of, random_covariance, random_pedigree
 
 import genevalcli
-from genevalcli.config.loading import load_config
 from genevalcli.engines.reml import dense, fitting
 from genevalcli.equations.canonical import exact_analysis, exact_equations
 from genevalcli.equations.covariance_form import CovarianceForm
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
-from genevalcli.jobs import Clock
 from genevalcli.linalg import shifted
-from genevalcli.preparation import prepare
 
 ANIMALS = 110
 INFERENCE = {"tests": True, "residuals": True, "means": ["herd"], "intervals": True}
@@ -84,7 +82,7 @@ def test_shifted_matrices(kind):
 def test_any_right_side_is_solved(traits):
     config, _ = population(0, traits)
     config["model"]["residual"] = {"weights": "n"}
-    model = prepare(load_config(config), None, Clock()).model
+    model = model_of(config)
     system = System(model, design := Design(model), [one.start for one in model.covariances])
     fast = CovarianceForm(model, traits > 1).equations(design)
     general = exact_equations(model, design, exact_analysis(model, design))

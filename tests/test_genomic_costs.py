@@ -2,19 +2,16 @@
 
 import numpy as np
 import pytest
-from genomic import genotype_table
-from test_single_step import Herd
+from genomic import Herd, genotype_table
+from internals import model_of
 
 import genevalcli
 from genevalcli import InputError, machine
 from genevalcli.checking import findings
 from genevalcli.checking.findings import check
-from genevalcli.config.loading import load_config
 from genevalcli.engines import costs
 from genevalcli.engines.blup import BlupOptions, blup
 from genevalcli.genomic.blending import GenomicMatrix
-from genevalcli.jobs import Clock
-from genevalcli.preparation import prepare
 
 COUNT = 3000
 MATRIX = 8 * COUNT**2
@@ -73,7 +70,7 @@ def test_fast_reml_runs_in_the_memory_that_check_asks_for(monkeypatch):
 
 
 def test_what_has_been_made_is_not_counted():
-    model = prepare(load_config(config_of(50)), None, Clock()).model
+    model = model_of(config_of(50))
     assert costs.unmade_cost(model).memory == 32 * 50**2
     _ = model.random[0].relationship.genomic.covariance
     assert costs.unmade_cost(model).memory == 24 * 50**2

@@ -74,7 +74,7 @@ def test_two_traits_match_importance_sampling(gibbs, missing):
         ],
         axis=1,
     )
-    weights = np.exp([dense.log_likelihood(pair) for pair in draws])
+    weights = np.exp(dense.log_likelihoods(draws.swapaxes(0, 1)))
     expected = np.average(draws, axis=0, weights=weights)[:, [0, 0, 1], [0, 1, 1]].ravel()
 
     animal, residual = ({"prior": {"scale": one, "df": 9}} for one in scales)
@@ -136,10 +136,12 @@ def test_bulk_normals_have_the_right_distribution_out_to_the_tails():
     draws = batches.ravel()
     edges = np.concatenate([[-np.inf], np.linspace(-4.4, 4.4, 441), [np.inf]])
     expected = len(draws) * np.diff(stats.norm.cdf(edges))
-    assert stats.chisquare(np.histogram(draws, edges)[0], expected).pvalue > 0.01
-    for lag in (1, 2, 250):
-        for power in (draws, draws**2):
-            assert abs(np.corrcoef(power[lag:], power[:-lag])[0, 1]) < 4 / np.sqrt(len(draws))
+    counts = [np.sum(draws < -4.4), *np.histogram(draws, 440, (-4.4, 4.4))[0], np.sum(draws > 4.4)]
+    assert stats.chisquare(counts, expected).pvalue > 0.01
+    for power in (draws, draws**2):
+        power -= power.mean()
+        for lag in (1, 2, 250):
+            assert abs(power[lag:] @ power[:-lag] / (power @ power)) < 4 / np.sqrt(len(draws))
 
 
 def test_summaries_of_known_chains():

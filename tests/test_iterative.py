@@ -4,24 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from internals import model_of, starting_system
 from numpy.testing import assert_allclose, assert_array_equal
 from populations import Study
 from scenarios import PEDIGREES, Scenario
 
 import genevalcli
 from genevalcli.checkpoints import Checkpoints
-from genevalcli.config.loading import load_config
 from genevalcli.equations import places, preconditioner, strips
 from genevalcli.equations.design import Design
 from genevalcli.equations.iteration import Iteration
 from genevalcli.equations.iterative import ERROR_BOUND, IterativeSolver
 from genevalcli.equations.system import System
-from genevalcli.jobs import Clock
 from genevalcli.linalg.conjugate_gradients import conjugate_gradients
 from genevalcli.machine import using_threads
 from genevalcli.model.relationship import Relationship, RootedRelationship
 from genevalcli.model.spectral import in_spectral_form
-from genevalcli.preparation import prepare
 
 
 class DenseVectors:
@@ -63,8 +61,7 @@ def solve(matrix, side, start=None, **options):
 
 
 def system_of(config):
-    model = in_spectral_form(prepare(load_config(config, ()), None, Clock()).model)
-    return System(model, Design(model), [one.start for one in model.covariances])
+    return starting_system(in_spectral_form(model_of(config)))
 
 
 def dense_matrix(system):

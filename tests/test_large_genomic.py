@@ -1,27 +1,23 @@
 """The marker form and APY, against dense algebra."""
 
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import slow
-from genomic import GENOMIC_PEDIGREES, GenomicScenario, blended, single_step, vanraden
+from genomic import GENOMIC_PEDIGREES, PLAIN, GenomicScenario, Herd, blended, single_step, vanraden
+from internals import Units, prepared
 from numpy.testing import assert_allclose
 from populations import matrices_of
-from test_single_step import PLAIN, Herd
+from resuming import run  # noqa: F401 - a fixture
 
 import genevalcli
 from genevalcli import InputError
 from genevalcli.checking.findings import check
-from genevalcli.config.loading import load_config
 from genevalcli.equations.draws import related_draws
 from genevalcli.genomic import apy, costs
-from genevalcli.io.checkpoint import CheckpointFile
-from genevalcli.jobs import Clock
 from genevalcli.model import genomic_forms, imputed_variances
-from genevalcli.preparation import prepare
 
 ITERATING = {"solver": "pcg", "reliability": "none"}
 SETTINGS = [
@@ -43,8 +39,7 @@ def form(results):
 
 
 def relationship_of(config):
-    prepared = prepare(load_config(config), None, Clock())
-    levels = prepared.description.effects[0].levels
+    levels = prepared(config).description.effects[0].levels
     return levels.relationship, pd.Series(levels.shown, levels.labels.to_pylist())
 
 
@@ -108,18 +103,6 @@ def test_a_tuning_that_leaves_no_valid_matrix_is_refused(core):
     herd = Herd(markers=20)
     with pytest.raises(InputError, match="leaves no valid matrix"):
         herd.run({"frequencies": 0.1, "core": core}, pedigree=herd.pedigree, blup=ITERATING)
-
-
-class Units:
-    """In place of a generator: each draw is a row of the identity."""
-
-    def __init__(self, width):
-        self.rows = iter(np.eye(width))
-
-    def standard_normal(self, shape):
-        if isinstance(shape, int):
-            return next(self.rows)
-        return np.array([next(self.rows) for _ in range(shape[0])]).reshape(shape)
 
 
 @pytest.mark.parametrize("core", ["none", "markers", "list"])
@@ -258,40 +241,23 @@ def test_a_threshold_trait_by_markers(pedigree, tmp_path):
         assert_allclose(*(scenario.reported(one, "ebv") for one in (results, whole)), atol=1e-4)
 
 
-def test_a_start_and_a_checkpoint_lead_to_the_same_values(tmp_path, monkeypatch):
+def test_a_start_and_a_checkpoint_lead_to_the_same_values(run, tmp_path):  # noqa: F811
     scenario = GenomicScenario(4, "fixed groups", {"core": "markers"}, **PLAIN)
     config = scenario.config("blup", given=True, blup=ITERATING)
     whole = genevalcli.run(config, output=tmp_path / "whole")
     started = genevalcli.run(config | {"blup": ITERATING | {"start": str(whole.folder)}})
     assert gap(scenario, started) < 1e-4 and "blup.start" not in str(started.run["warnings"])
 
-    offer, steps = CheckpointFile.offer, count(1)
-
-    def interrupting(self, part, state, insist=False):
-        offer(self, part, state, stopping := next(steps) == 10)
-        if stopping:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(CheckpointFile, "offer", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        genevalcli.run(config, output=tmp_path / "parts")
-    resumed = genevalcli.run(config, output=tmp_path / "parts", resume=True)
+    run(config, tmp_path / "parts", 10)
+    resumed, rest = run(config, tmp_path / "parts")
     assert resumed.breeding_values.equals(whole.breeding_values)
-    assert next(steps) <= whole.run["iterations"] + 1
+    assert 10 + rest <= whole.run["iterations"]
 
 
-def test_a_checkpoint_of_another_form_is_refused(tmp_path, monkeypatch):
+def test_a_checkpoint_of_another_form_is_refused(run, tmp_path, monkeypatch):  # noqa: F811
     only = PLAIN | {"two traits": False, "maternal": False}
     config = GenomicScenario(0, "plain", **only).config("reml", reml={"algorithm": "monte-carlo"})
-    offer = CheckpointFile.offer
-
-    def interrupting(self, part, state, insist=False):
-        offer(self, part, state, True)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(CheckpointFile, "offer", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        genevalcli.run(config, output=tmp_path)
+    run(config, tmp_path, 1)
     monkeypatch.setattr(genomic_forms, "spare_memory", lambda: 1000)
     with pytest.raises(InputError, match="comes from a run that chose another genomic form"):
         genevalcli.run(config, output=tmp_path, resume=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from internals import prepared
 from numpy.testing import assert_allclose
 from populations import Study
 from scenarios import Scenario
@@ -9,7 +10,6 @@ from scenarios import Scenario
 import genevalcli
 from genevalcli import ConvergenceWarning, InputError
 from genevalcli.checkpoints import Checkpoints
-from genevalcli.config.loading import load_config
 from genevalcli.engines.monte_carlo import squares
 from genevalcli.engines.monte_carlo.likelihood import SampledLikelihood
 from genevalcli.engines.reml.fitting import reml
@@ -17,15 +17,10 @@ from genevalcli.engines.reml.likelihood import Likelihood
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.parts import Part
-from genevalcli.jobs import Clock
 from genevalcli.model.spectral import in_spectral_form
-from genevalcli.preparation import blup_options, prepare, reml_options
+from genevalcli.preparation import blup_options, reml_options
 
 FEW = {"algorithm": "monte-carlo", "samples": 25}
-
-
-def prepared(config):
-    return prepare(load_config(config), None, Clock())
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from populations import Study, pedigree_frame
 from processes import GENEVAL, tables
 from ranked import finished, needs_mpi, on_ranks
+from resuming import run  # noqa: F401 - a fixture
 from scipy import integrate, stats
-from test_checkpoints import run  # noqa: F401 - a fixture
 
 import genevalcli
 from genevalcli import InputError
@@ -141,7 +141,7 @@ def test_requests_change_no_draw_and_resume_to_the_byte(run, tmp_path, monkeypat
     monkeypatch.setattr(gibbs_costs, "BATCH", 1200)
     length = {"sampler": sampler, "iterations": 110, "burn_in": 20, "thin": 3, "chains": 2}
     study = Study.random(1, traits=2)
-    config = dated(study, **EVERYTHING, **length)
+    config = dated(study, **EVERYTHING, **length) | {"report": False}
     whole, steps = run(config, tmp_path / "whole", threads=1)
     plain = genevalcli.run(dated(study, **length))
     assert whole.samples.equals(plain.samples)

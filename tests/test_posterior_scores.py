@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from conftest import slow
 from dense import DenseModel, Effect, indicators
 from latent import NODES, WEIGHTS
 from numpy.testing import assert_allclose
@@ -21,8 +22,6 @@ from genevalcli import InputError
 from genevalcli.inference.posterior.comparison import Comparison
 from genevalcli.inference.posterior.reweighting import reweight, reweighted
 from genevalcli.inference.posterior.stored import StoredRun
-
-slow = pytest.mark.slow
 
 SCORED = {"scores": True, "sampler": "collapsed", "chains": 2, "target_ess": 400}
 QUICK = SCORED | {"iterations": 30_000, "sampler": "single-site"}
@@ -106,7 +105,7 @@ def test_two_variances_match_quadrature(prior, distribution):
     model = {"traits": "y1", "random": {"pen": {"prior": prior}}}
     _, scores = scored(data, model | {"residual": {"prior": {"scale": 8, "df": 5}}}, QUICK)
     dense, pen, residual = dense_pens(data, ["y1"]), np.arange(-12, 8, 0.4), np.arange(1, 4, 0.15)
-    likelihoods = np.array([[dense.log_likelihood(np.exp([a, e])) for e in residual] for a in pen])
+    likelihoods = np.array([dense.log_likelihoods([np.exp(a), np.exp(residual)]) for a in pen])
     logs = likelihoods + (distribution.logpdf(np.exp(pen)) + pen)[:, None]
     logs += stats.invgamma(2.5, scale=20).logpdf(np.exp(residual)) + residual
     expected = logsumexp(logs) + np.log(0.4 * 0.15)
@@ -119,7 +118,7 @@ def test_two_variances_match_quadrature(prior, distribution):
 
 
 @pytest.mark.parametrize("kind", ["unstructured", "half-t", "diagonal", "held", "rank"])
-@slow
+@pytest.mark.slow
 def test_two_traits_match_the_average_of_the_likelihood_over_the_prior(kind):
     data, count = pens(4, traits=2, records=12, levels=4), 6000
     data.loc[[0, 5], "y1"] = data.loc[2, "y2"] = np.nan
@@ -146,7 +145,7 @@ def test_two_traits_match_the_average_of_the_likelihood_over_the_prior(kind):
         pen = loadings.mT @ loadings
     residual = stats.invwishart(20, 20 * scale).rvs(count, generator)
     dense = dense_pens(data, ["y1", "y2"])
-    weights = np.exp([dense.log_likelihood(pair) for pair in zip(pen, residual, strict=True)])
+    weights = np.exp(dense.log_likelihoods([pen, residual]))
     model = {"traits": ["y1", "y2"], "random": {"pen": settings}}
     model["residual"] = {"prior": {"scale": scale, "df": 20}}
     _, scores = scored(data, model, SCORED if kind == "rank" else QUICK)
@@ -175,9 +174,7 @@ def test_leaving_a_record_out_is_deleting_it_and_refitting():
     assert np.isnan(found[0]) and found.idxmin() == 7
 
 
-@pytest.mark.parametrize(
-    "kind", ["binary", *(pytest.param(one, marks=slow) for one in ("count", "censored"))]
-)
+@pytest.mark.parametrize("kind", ["binary", slow("count"), slow("censored")])
 def test_latent_traits_match_quadrature(kind):
     data = pens(5, records=60)
     latent, trait, residual = (data.y1.to_numpy() - 10) / 3, {"name": "y", "type": kind}, {}
@@ -224,7 +221,9 @@ def runs(tmp_path_factory):
     folder, study = tmp_path_factory.mktemp("runs"), Study.random(1)
     study.pedigree.to_csv(folder / "pedigree.csv", index=False)
     study.records.to_csv(folder / "records.csv", index=False)
-    config = study.config("gibbs", gibbs=QUICK | {"score_draws": 60})
+    config = study.config(
+        "gibbs", gibbs=QUICK | {"score_draws": 60, "iterations": 12_000}, report=False
+    )
     config |= {"pedigree": "pedigree.csv", "data": "records.csv"}
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     changes = {
@@ -234,7 +233,7 @@ def runs(tmp_path_factory):
         "flat": ["model.residual.prior=flat"],
         "ageless": ["model.covariates=[]"],
         "fewer": ["data.keep=herd > 1"],
-        "heavy": ["model.residual={distribution: student-t, df: 30}", "gibbs.iterations=3000",
+        "heavy": ["model.residual={distribution: student-t, df: 30}", "gibbs.iterations=2000",
                   "gibbs.sampler=collapsed", "gibbs.thin=2"],
     }  # fmt: skip
     for name, overrides in changes.items():
@@ -242,8 +241,8 @@ def runs(tmp_path_factory):
     return folder
 
 
-def test_the_command_compares_and_averages(runs, geneval, tmp_path):
-    done = geneval("compare", runs / "with", runs / "without", "--csv", "--average", "mean.csv")
+def test_the_command_compares_and_averages(runs, invoke, tmp_path):
+    done = invoke("compare", runs / "with", runs / "without", "--csv", "--average", "mean.csv")
     table = pd.read_csv(io.StringIO(done.stdout))
     assert table.notna().all(axis=None) and "some of these are defaults" in done.stderr
     own = [
@@ -257,7 +256,7 @@ def test_the_command_compares_and_averages(runs, geneval, tmp_path):
     assert_allclose(found.ebv_y1, p * a.ebv_y1 + q * b.ebv_y1)
     between = p * q * (a.ebv_y1 - b.ebv_y1) ** 2
     assert_allclose(found.se_y1**2, p * a.se_y1**2 + q * b.se_y1**2 + between)
-    again = geneval("compare", runs / "with", runs / "without", "--average", "mean.csv")
+    again = invoke("compare", runs / "with", runs / "without", "--average", "mean.csv")
     assert again.returncode == 2 and "name a new file" in again.stderr
 
 
@@ -298,7 +297,7 @@ def test_only_what_is_comparable_is_given(runs, other, given, reason):
         comparison.averaged()
 
 
-@slow
+@pytest.mark.slow
 def test_default_priors_of_a_binary_trait_are_compared_only_with_their_like(tmp_path):
     data = pens(5, records=60).assign(y=lambda frame: 1 * (frame.y1 > 10))
     for name, settings in {"default": {}, "own": {"prior": {"half_t": {"scale": 1}}}}.items():
@@ -346,7 +345,7 @@ def test_reweighting_a_uniform_prior_to_a_beta(successes, failures, mean, varian
     assert exact.pdf(row["upper"]) == pytest.approx(exact.pdf(row["lower"]), rel=0.25)
 
 
-@slow
+@pytest.mark.slow
 def test_reweighting_gives_what_a_run_with_that_prior_does(tmp_path):
     config = Study.random(2, traits=2).config("gibbs", gibbs=QUICK | {"scores": False, "chains": 4})
     config["model"]["random"]["pen"] = {"structure": "diagonal", "prior": {"half_t": {"scale": 2}}}
@@ -363,10 +362,10 @@ def test_reweighting_gives_what_a_run_with_that_prior_does(tmp_path):
     assert (np.abs(table.estimate - direct[table.index].mean()) < 5 * table.mcse).all()
 
 
-def test_the_command_reweights_and_says_when_it_cannot(runs, geneval):
-    near = geneval("reweight", runs / "plain", "--prior", "Animal={half_t: {scale: 1}}")
+def test_the_command_reweights_and_says_when_it_cannot(runs, invoke):
+    near = invoke("reweight", runs / "plain", "--prior", "Animal={half_t: {scale: 1}}")
     assert near.returncode == 0 and "The weights have an effective size of" in near.stdout
-    far = geneval("reweight", runs / "plain", "--prior", "residual={scale: 30, df: 500}", "--csv")
+    far = invoke("reweight", runs / "plain", "--prior", "residual={scale: 30, df: 500}", "--csv")
     assert far.returncode == 3 and "DO NOT USE" in far.stderr and far.stdout.startswith("quantity,")
 
 

@@ -3,18 +3,14 @@
 import numpy as np
 import pytest
 from conftest import ROOT
+from internals import model_of, starting_system
 from numpy.testing import assert_allclose
 from populations import Study, pedigree_frame, random_covariance
 from scenarios import PEDIGREES, Scenario
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.config.loading import load_config
 from genevalcli.engines.reliability import absorption, batches, propagation
-from genevalcli.equations.design import Design
-from genevalcli.equations.system import System
-from genevalcli.jobs import Clock
-from genevalcli.preparation import prepare
 
 APPROXIMATE = ["blup.reliability=approximate"]
 
@@ -64,7 +60,7 @@ def test_propagation_is_exact_for_full_sibs_with_repeated_and_maternal_records(m
     model = {"traits": ["y1", "y2"], "random": random, "residual": residual}
     tables = {"pedigree": {"file": pedigree, "monoecious": True}, "data": records}
     config = tables | {"model": model, "method": "blup"}
-    system = system_of(config)
+    system = starting_system(model_of(config))
     monkeypatch.setattr(propagation, "SETTLED", 1e-10)
     monkeypatch.setattr("genevalcli.engines.reliability.rows._uncertain_fixed", lambda *_: [])
 
@@ -77,11 +73,6 @@ def test_propagation_is_exact_for_full_sibs_with_repeated_and_maternal_records(m
         equations = system.design.block(np.arange(size) - first, index)
         i, j = np.tril_indices(term.width)
         assert_allclose(packed, inverse[equations[:, i], equations[:, j]], atol=1e-5)
-
-
-def system_of(config):
-    model = prepare(load_config(config), None, Clock()).model
-    return System(model, Design(model), [one.start for one in model.covariances])
 
 
 @pytest.mark.parametrize(

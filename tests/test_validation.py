@@ -1,13 +1,11 @@
 """Validation against dense algebra and plain runs, and with nothing held out reaching the fit."""
 
 import json
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from click.testing import CliRunner
 from genomic import GenomicScenario
 from numpy.testing import assert_allclose
 from scenarios import PEDIGREES, Scenario
@@ -15,7 +13,6 @@ from selected import Population
 
 import genevalcli
 from genevalcli import InputError
-from genevalcli.cli import validate as command
 from genevalcli.config.loading import load_config
 from genevalcli.jobs import Clock
 from genevalcli.preparation import blup_options, prepare
@@ -335,7 +332,7 @@ def test_what_cannot_be_validated_is_refused(small, options, message):
         validate(small.config(data={"file": small.records}), **options)
 
 
-def test_the_command_writes_beside_the_results_and_takes_births(small, tmp_path, monkeypatch):
+def test_the_command_writes_beside_the_results_and_takes_births(small, invoke, tmp_path):
     small.pedigree.to_csv(tmp_path / "pedigree.csv", index=False)
     small.records.rename(columns={"year": "batch"}).to_csv(tmp_path / "records.csv", index=False)
     config = small.config(pedigree="pedigree.csv", data="records.csv")
@@ -343,9 +340,8 @@ def test_the_command_writes_beside_the_results_and_takes_births(small, tmp_path,
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     with pytest.raises(InputError, match="Add `born: year`"):
         validate(tmp_path / "config.yaml")
-    monkeypatch.setattr(command, "command_process", nullcontext)
     born = "pedigree={file: pedigree.csv, born: year}"
-    done = CliRunner().invoke(command.validate, [str(tmp_path / "config.yaml"), "--set", born])
-    assert done.exit_code == 0 and "time of birth from 2019 on" in done.stdout
+    done = invoke("validate", "config.yaml", "--set", born)
+    assert done.returncode == 0 and "time of birth from 2019 on" in done.stdout
     assert json.loads((tmp_path / "results.validation/run.json").read_text())["passed"]
     assert len(pd.read_csv(tmp_path / "results.validation/validation.csv")) == 5
