@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from typing import Any
 import yaml
 
 ROOT = Path(__file__).resolve().parents[1]
+GENEVAL = (sys.executable, "-m", "genevalcli")
 TRUE_GENETIC = [[30, 10, -2], [10, 20, 1], [-2, 1, 4]]
 TRUE_RESIDUAL = [[70, 12, 3], [12, 60, 2], [3, 2, 16]]
 REPEATS = int(os.environ.get("REPEATS", "2"))
@@ -66,9 +68,8 @@ class Bench:
         """The wall time of one whole command, and its record, which is empty if it was refused."""
         output = self.work / "results"
         settings = [word for change in changes for word in ("--set", change)]
-        command = (sys.executable, "-m", "genevalcli", "run", config, "--quiet", "--output", output)
         try:
-            seconds, _ = timed(*command, *settings, **environment)
+            seconds, _ = timed(*run_command(config, output), *settings, **environment)
         except subprocess.CalledProcessError as failure:
             if failure.returncode != 2:
                 raise
@@ -102,6 +103,12 @@ class Bench:
             ours.append(seconds)
             memory = record["peak_memory_bytes"] / 1e9
         return min(ours), min(theirs), memory
+
+
+def run_command(config: Path, output: Path, ranks: int = 1) -> list[object]:
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    launcher = [mpiexec, "-n", ranks] if ranks > 1 else []
+    return [*launcher, *GENEVAL, "run", config, "--quiet", "--output", output]
 
 
 def timed(
