@@ -18,7 +18,7 @@ import genevalcli
 from genevalcli.engines.modes.newton import Posterior
 from genevalcli.engines.modes.solvers import Direct
 from genevalcli.equations.design import Design
-from genevalcli.equations.direct import analyse_equations
+from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.errors import ConvergenceWarning, InputError
 from genevalcli.model.form import Tails
 
@@ -227,7 +227,10 @@ def test_very_heavy_tails_have_a_mode_at_each_record():
     model = replace(model, residual=replace(model.residual, covariances=covariances))
     posterior = Posterior(model, Design(model))
     solver = Direct(
-        posterior.weighted, posterior.design, analyse_equations(model, posterior.design)
+        DirectEquations(
+            posterior.weighted, posterior.design, analyse_equations(model, posterior.design)
+        ),
+        1e-8,
     )
     ends = [list(posterior.rounds(solver, start, np.zeros(0)))[-1] for start in model.response]
     assert_allclose(
