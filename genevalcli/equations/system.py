@@ -13,6 +13,7 @@ import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.equations.design import Design, multiply_blocks
+from genevalcli.linalg.tiny import eigh, identity
 from genevalcli.model.form import Model, RandomTerm
 
 
@@ -27,12 +28,12 @@ class System:
         assert not residual.serial, "the equations are those of `Model.whitened`"
         floored = np.array([root @ root.T for root in roots[len(model.random) :]])
         both = residual.observed[:, :, None] & residual.observed[:, None, :]
-        padded = np.where(both, floored[residual.covariance_of], np.eye(both.shape[1]))
+        padded = np.where(both, floored[residual.covariance_of], identity(both.shape[1]))
         if residual.noise is not None:
-            padded += residual.noise[:, :, None] * both * np.eye(both.shape[1])
+            padded += residual.noise[:, :, None] * both * identity(both.shape[1])
         # R⁻¹ of each pattern is F'F, with zeros for its missing traits. A plain inverse would
         # spread the rounding of a nearly singular R into the directions that are well known.
-        values, vectors = np.linalg.eigh(padded)
+        values, vectors = eigh(padded)
         self.whitening = (vectors / np.sqrt(values)[:, None]).mT * residual.observed[:, None]
         self.precisions = self.whitening.mT @ self.whitening
         self.pattern_counts = design.pattern_counts(residual)

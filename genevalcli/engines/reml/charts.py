@@ -7,6 +7,7 @@ from scipy.linalg import block_diag
 
 from genevalcli.compiled import Floats, Floats2, Floats3
 from genevalcli.engines.reml.parameters import Block, Parameters
+from genevalcli.linalg.tiny import weighted_sum
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Cone:
     span: slice
 
     def at(self, step: Floats) -> Floats2:
-        return self.slack + np.tensordot(step[self.span], self.directions, 1)
+        return self.slack + weighted_sum(step[self.span], self.directions)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _of_reduced_rank(
     rank, floor = block.covariance.rank or 0, block.covariance.floor
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(block.matrix(theta)))
     weights = score[block.span] / block.directions.sum(axis=(1, 2))
-    gradient = np.tensordot(weights, block.directions, 1)
+    gradient = weighted_sum(weights, block.directions)
     # If the rank has fallen further, the spare places go to the directions that gain most.
     used = min(rank, int(np.count_nonzero(values > floor + 1e-8)))
     spare = vectors[:, used:]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from genevalcli.compiled import Flags, Floats, Floats2, Floats3
+from genevalcli.linalg.tiny import weighted_sum
 from genevalcli.model.form import SERIAL, Covariance
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Block:
     live: Flags  # the components whose variance is not held at zero
 
     def matrix(self, theta: Floats) -> Floats2:
-        return self.constant + np.tensordot(theta[self.span], self.directions, 1)
+        return self.constant + weighted_sum(theta[self.span], self.directions)
 
     def among_live(self, matrices: np.ndarray) -> np.ndarray:
         return matrices[..., self.live, :][..., self.live]
