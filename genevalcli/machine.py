@@ -52,8 +52,9 @@ def using_threads(threads: int) -> Iterator[None]:
 
 def in_parallel(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
     """Like `map`, on the granted threads. The function should release the GIL."""
-    with thread_team() as spread:
-        return list(spread(function, *arguments))
+    jobs = list(zip(*arguments, strict=False))
+    with thread_team(len(jobs)) as spread:
+        return list(spread(lambda job: function(*job), jobs))
 
 
 @contextmanager
