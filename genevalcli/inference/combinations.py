@@ -14,6 +14,7 @@ from genevalcli.equations.direct import DirectEquations
 from genevalcli.machine import require_memory
 from genevalcli.model.building import Description
 from genevalcli.model.fixed_priors import ShrunkEffect
+from genevalcli.model.form import SERIAL
 
 
 class Combinations:
@@ -100,6 +101,7 @@ class EstimatedCombinations(Combinations):
     ) -> None:
         super().__init__(description, likelihood.equations, point.solution)
         self._likelihood, self._point, self._errors = likelihood, point, variances.errors
+        self._serial_errors = variances.named_errors.get(SERIAL)
 
     def degrees_of_freedom(self, trait: int, row: Floats, variance: float) -> float:
         """Satterthwaite's: twice the squared variance over its own variance.
@@ -124,5 +126,9 @@ class EstimatedCombinations(Combinations):
             np.tensordot(errors, slope, 2)
             for errors, slope in zip(self._errors, slopes, strict=True)
         )
+        if self._serial_errors is not None:
+            by_direction = zip(zip(*self._errors, strict=True), self._serial_errors, strict=True)
+            directions = [likelihood.parameters.vector(list(one), own) for one, own in by_direction]
+            changes += np.array(directions) @ likelihood.whitening_slopes(weights)
         with np.errstate(divide="ignore"):
             return float(2 * variance**2 / np.sum(np.square(changes)))

@@ -238,6 +238,8 @@ def _bounds_lifted(smaller: _Fit, larger: _Fit) -> int | None:
         for small, large in zip(residuals, b["residual"], strict=True)
     ]
 
+    lifted.append(_structure_lifted(*(one.get("residual_structure", {}) for one in (a, b))))
+
     unmatched = list(b["random"])
     for effect in a["random"]:
         match = next((other for other in unmatched if _contains(other, effect)), None)
@@ -250,6 +252,18 @@ def _bounds_lifted(smaller: _Fit, larger: _Fit) -> int | None:
     for effect in unmatched:
         lifted.append(_rank(effect) if _lifted({}, effect["entries"]) is not None else None)
     return None if None in lifted else sum(filter(None, lifted))
+
+
+def _structure_lifted(small: dict[str, Any], large: dict[str, Any]) -> int | None:
+    """1 if only the larger has an autocorrelation, whose bound is 0, and None if not nested."""
+    for name in small | large:
+        own, other = (one.get(name, {}).get("values", []) for one in (small, large))
+        if own and small[name]["of"] != large.get(name, {}).get("of"):
+            return None
+        if own != other and (set(other) != {FREE} or own.count(FREE) > len(other)):
+            return None
+    without = [one.get("ar1", {}).get("values", [None]) == [None] for one in (small, large)]
+    return int(without == [True, False])
 
 
 def _contains(large: dict[str, Any], small: dict[str, Any]) -> bool:

@@ -41,12 +41,13 @@ def profile_intervals(
     optimum = replace(optimum, likelihood=optimum.likelihood.for_many_points())
     parameters, theta = optimum.likelihood.parameters, optimum.last.point.theta
     effects = {one.name: one for one in definitions.description.effects}
-    found = definitions.quantities(variances.matrices, curves=False)
+    found = definitions.quantities(variances.matrices, curves=False, rest=variances)
     errors = standard_errors(definitions, variances)
 
     def values(thetas: Floats2) -> Floats2:
         matrices = [np.array(own) for own in zip(*map(parameters.matrices, thetas), strict=True)]
-        return np.array([one.value for one in definitions.quantities(matrices, curves=False)])
+        rest = Variances(matrices, named=parameters.named(thetas))
+        return np.array([one.value for one in definitions.quantities(matrices, False, rest)])
 
     nearby = values(
         theta

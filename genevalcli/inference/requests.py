@@ -93,8 +93,9 @@ class Inference:
                 )
 
     def _at_given_variances(self) -> Likelihood:
-        design = Design(self._model)
-        return Likelihood(self._model, design, self._analysis(design))
+        model = self._model.whitened()
+        design = Design(model)
+        return Likelihood(model, design, self._analysis(design))
 
     def _analysis(self, design: Design) -> Analysis:
         analysis = analyse_equations(with_unequal_weights(self._model), design)

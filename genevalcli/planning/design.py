@@ -18,7 +18,7 @@ from genevalcli.model.building import Known, build_model
 from genevalcli.model.needs import needs
 from genevalcli.model.records import read_records
 from genevalcli.preparation import Prepared, prepare_model
-from genevalcli.validation.partial import bare_config, variance_settings
+from genevalcli.validation.partial import bare_config, refuse_structure, variance_settings
 from genevalcli.validation.variances import in_internal_units
 
 YES, NO = r"1(?:[.,]0*)?|x|y|yes|t|true", r"0(?:[.,]0*)?|-|n|no|f|false"
@@ -115,6 +115,7 @@ def _refuse_unsupported(config: Config) -> None:
                 "a plan does not give. Remove `type`, assume variances on the observed scale, and "
                 "empty its column if that holds 0 and 1, which would mark the records to be made.",
             )
+    refuse_structure(config, "a plan takes each record's residual as independent of the rest")
     for key, one in variance_settings(config).items():
         if one.distribution != "normal":
             raise SettingError((*key, "distribution"), "a plan assumes normal effects. Remove it.")

@@ -13,7 +13,7 @@ from genevalcli.compiled import Flags, Floats, Floats2, Longs
 from genevalcli.engines.fit import Fit
 from genevalcli.equations.design import Design
 from genevalcli.model.building import Description
-from genevalcli.model.form import Categories, Counts, Model
+from genevalcli.model.form import SERIAL, Categories, Counts, Model
 
 FEWEST_RECORDS = 10
 MOST_BINS, RECORDS_PER_BIN = 20, 50
@@ -65,6 +65,10 @@ def residual_checks(
 ) -> list[NormalCheck | BinnedCheck]:
     """A censored trait has none, nor has one with very few records."""
     fitted, expected = fitted_values(model, fit)
+    if serial := model.residual.serial:  # What is left once each record's past is allowed for.
+        values, matrices = fit.variances.estimate(SERIAL), fit.variances.matrices
+        whitening = serial.whitening(values, matrices[len(model.random) :])
+        fitted = model.response - whitening.times(model.response - fitted)
     outcomes = {one.trait: one for one in model.outcomes}
     checks: list[NormalCheck | BinnedCheck | None] = []
     for trait, rows in enumerate(description.records.observed.T):

@@ -80,6 +80,7 @@ class Formulas:
     internal: list[np.ndarray]
     timeline: Timeline | None
     dfs: Mapping[int, np.ndarray]  # by matrix, where they are estimated
+    serial: np.ndarray | None = None  # the values of `Residual.serial`, unless they are its start
 
     @cached_property
     def values(self) -> list[np.ndarray]:
@@ -259,6 +260,15 @@ class Formulas:
     def _inflation(self, index: int) -> np.ndarray | float:
         return self.model.covariances[index].inflation(self.dfs.get(index))
 
+    def _residual_ratio(self, times: Times) -> np.ndarray | float:
+        """Of the residual's variance at a time, or on average, to its matrix."""
+        serial = self.model.residual.serial
+        if not (serial and serial.trend):
+            return 1.0
+        along = self.timeline and self.timeline.column.casefold() == serial.trend.column.casefold()
+        values = serial.start if self.serial is None else self.serial
+        return serial.variance_ratio(values, times[0] if times and along else None)
+
     def _residual_classes(self, trait: int, time: float | None = None) -> list[tuple[int, str]]:
         """The classes with records of a trait, and the ending that marks each in a name."""
         covariances = self.model.residual.covariances
@@ -300,7 +310,8 @@ class Formulas:
     def _phenotypic(self, first: int, second: int, residual: int, times: Times) -> np.ndarray:
         effects = self.description.effects
         at = len(effects) + residual
-        return self.values[at][..., first, second] * self._inflation(at) + sum(
+        own = self.values[at][..., first, second] * self._residual_ratio(times)
+        return own * self._inflation(at) + sum(
             self._contribution(index, first, second, times)
             for index, effect in enumerate(effects)
             if effect.settings.in_phenotypic_variance

@@ -14,6 +14,7 @@ from genevalcli.model.fixed_priors import ShrunkEffect
 from genevalcli.model.fixed_settings import MEAN, Slopes
 from genevalcli.model.form import Model
 from genevalcli.model.needs import individual_column
+from genevalcli.results.structure import INDIVIDUALS, individual_table
 from genevalcli.results.variance_tables import with_gaps
 
 # Records that count for less than this are listed.
@@ -25,7 +26,9 @@ def trait_table_names(config: Config) -> list[str]:
     possible = {
         "category_probabilities": any(one.categorical for one in model.traits),
         "extreme_levels": any(one.type != "gaussian" for one in model.traits),
-        "downweighted_records": model.residual.distribution != "normal",
+        "downweighted_records": model.residual.distribution != "normal"
+        and not model.residual.individual,
+        INDIVIDUALS: bool(model.residual.individual),
     }
     return [name for name, wanted in possible.items() if wanted]
 
@@ -56,7 +59,11 @@ def trait_tables(
             )
             for one in description.extreme
         )
-    if fit.record_weights is not None:
+    if fit.record_weights is not None and description.residual.individuals:
+        tables[INDIVIDUALS] = individual_table(
+            model, description, fit.variances, fit.record_weights
+        )
+    elif fit.record_weights is not None:
         tables["downweighted_records"] = _downweighted(description, fit.record_weights)
     pairs = zip(description.effects, fit.solutions.random, strict=True)
     shrunk = [(one, estimates) for one, estimates in pairs if isinstance(one, ShrunkEffect)]

@@ -35,6 +35,15 @@ def variance_settings(config: Config) -> dict[Key, RandomEffect | Residual]:
     return found
 
 
+def refuse_structure(config: Config, reason: str) -> None:
+    for name in ("ar1", "sd", "individual"):
+        if getattr(config.model.residual, name):
+            raise SettingError(
+                ("model", "residual", name),
+                f"{reason}, with a known variance. Remove `{name}`, or use `by` or `weights`.",
+            )
+
+
 def refuse_unsupported(config: Config) -> None:
     model = config.model
     if not any(one.genetic for one in model.random.values()):
@@ -42,6 +51,9 @@ def refuse_unsupported(config: Config) -> None:
             ("model", "random"),
             "there are no breeding values to validate. Give an effect a `relationship`.",
         )
+    refuse_structure(
+        config, "validation predicts each record as if it were independent of the rest"
+    )
     for key, one in variance_settings(config).items():
         if one.distribution != "normal" and not one.df:
             raise SettingError(

@@ -2,7 +2,7 @@
 
 A matrix is given by its log SDs and the Fisher transforms of its partial correlations, for the
 entries that are not held. One of reduced rank is given by its triangular loadings, with logs on
-the diagonal, and thresholds by their log gaps.
+the diagonal, and thresholds by their log gaps. Any serial values come before the thresholds.
 """
 
 import math
@@ -27,6 +27,7 @@ class Values(NamedTuple):
     matrices: Floats3
     thresholds: Floats2
     log_prior: float  # of the coordinates, up to a constant; -inf where they are impossible
+    serial: Floats | None = None
 
 
 class _Block(NamedTuple):
@@ -42,6 +43,7 @@ class Coordinates:
     ) -> None:
         """With `only`, the other matrices have no coordinates."""
         self._priors, self._blocks = blocks, []
+        self._serial = model.residual.serial if only is None else None
         self.start = Values(starting_matrices(model), starting_thresholds(model), 0.0)
         for index, one in enumerate(model.covariances):
             if only not in (None, index):
@@ -53,11 +55,15 @@ class Coordinates:
         self.ordinal = [one for one in latents if isinstance(one, Categorical) and one.gaps]
         self.size = len(self.of(*self.start[:2]))
 
-    def of(self, matrices: Floats3, thresholds: Floats2) -> Floats:
+    def of(self, matrices: Floats3, thresholds: Floats2, serial: Floats | None = None) -> Floats:
         point: list[float] = []
         for block in self._blocks:
             matrix = matrices[block.matrix][block.places]
             point += _of_loadings(matrix, block.rank) if block.rank else _of(matrix, block.free)
+        if self._serial:
+            point += self._serial.unbounded(
+                self._serial.start if serial is None else serial
+            ).tolist()
         gaps = [np.log(np.diff(thresholds[one.trait, : one.gaps + 1])) for one in self.ordinal]
         return np.concatenate([point, *gaps])
 
@@ -78,12 +84,16 @@ class Coordinates:
             if total == -np.inf:
                 return impossible
             matrices[block.matrix][block.places] = matrix
+        serial = None
+        if self._serial:
+            serial, prior = self._serial.at(np.fromiter(numbers, float, self._serial.free.sum()))
+            total += prior
         for one in self.ordinal:
             logs = [next(numbers) for _ in range(one.gaps)]
             thresholds[one.trait, 1 : one.gaps + 1] = np.cumsum(np.exp(logs))
             total += sum(logs)
         total += log_prior(self._priors, matrices)
-        return Values(matrices, thresholds, total) if np.isfinite(total) else impossible
+        return Values(matrices, thresholds, total, serial) if np.isfinite(total) else impossible
 
 
 def _of(matrix: Floats2, free: list[list[bool]]) -> list[float]:

@@ -13,7 +13,7 @@ from genevalcli.engines.gibbs.coordinates import Coordinates
 from genevalcli.engines.gibbs.covariances import unpadded
 from genevalcli.engines.gibbs.latents import Latent
 from genevalcli.engines.gibbs.sites import Cavity, Sites, cavities, matched
-from genevalcli.engines.reml.likelihood import Likelihood
+from genevalcli.engines.reml.likelihood import Likelihood, likelihood_of
 from genevalcli.equations.design import Design
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import Model
@@ -48,7 +48,7 @@ class Marginal:
     ) -> None:
         self.model, self.coordinates, self.latents = model, coordinates, latents
         self._design, self._analysis = design, analysis
-        self.likelihood = Likelihood(model, design, analysis)
+        self.likelihood = likelihood_of(model, design, analysis)
 
     def probe(self, point: Floats, near: Probe | None = None) -> Probe | None:
         """None where the point is impossible. A probe nearby gives the sites to start from."""
@@ -60,7 +60,7 @@ class Marginal:
         if not all(np.isfinite(one.log_prior) for one in [values, *nudges]):
             return None
         likelihood, parameters = self.likelihood, self.likelihood.parameters
-        theta = parameters.vector(unpadded(model, values.matrices))
+        theta = parameters.vector(unpadded(model, values.matrices), values.serial)
         better = near.sites if near else Sites(model.response, np.zeros(model.response.shape))
         total, found = np.inf, []
         for _ in range(MOST_SWEEPS if self.latents else 1):
@@ -69,7 +69,7 @@ class Marginal:
                 likelihood = Likelihood(sites.model(model), self._design, self._analysis)
             solved = likelihood.evaluate(theta)
             information = likelihood.information(solved)[0]
-            score = parameters.derivatives(likelihood.gradients(solved))
+            score = likelihood.score(solved)
             total = solved.log_likelihood
             if self.latents:
                 system, leverages = solved.system, likelihood.equations.leverages(solved.system)
@@ -79,7 +79,7 @@ class Marginal:
             if abs(total - before) < SETTLED:
                 break
 
-        thetas = [parameters.vector(unpadded(model, one.matrices)) for one in nudges]
+        thetas = [parameters.vector(unpadded(model, one.matrices), one.serial) for one in nudges]
         slopes = (
             np.reshape(thetas, (len(point), 2, len(theta))).swapaxes(1, 2) @ [0.5, -0.5] / NUDGE
         )

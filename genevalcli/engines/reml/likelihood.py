@@ -166,6 +166,10 @@ class Likelihood:
         """The derivative of l by each parameter. This inverts the factor."""
         return self.parameters.derivatives(self.gradients(point))
 
+    def whitening_slopes(self, weights: Floats2) -> Floats:
+        """By parameter, what a serial residual adds to h'(∂V/∂θ)h, for h on whitened records."""
+        return np.zeros(len(self.parameters))
+
     def gradients(self, point: Point) -> list[Floats2]:
         """The derivative of l by each entry of each matrix. This inverts the factor."""
         model, design, system = self.model, self.design, point.system

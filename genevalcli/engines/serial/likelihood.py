@@ -49,9 +49,8 @@ class SerialLikelihood(Likelihood):
             score[at] -= self._determinant_slope(point.system, change) / 2
         return score
 
-    def variance_slopes(self, weights: Floats2) -> Floats:
-        """By parameter, what L adds to h'(∂V/∂θ)h, for weights h on the whitened records."""
-        slopes, residuals = np.zeros(len(self.parameters)), self._residuals(weights)
+    def whitening_slopes(self, weights: Floats2) -> Floats:
+        slopes, residuals = super().whitening_slopes(weights), self._residuals(weights)
         for at, change in self._changes().items():
             slopes[at] = -2 * np.vdot(change.times(residuals), weights)
         return slopes

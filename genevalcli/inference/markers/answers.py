@@ -17,7 +17,7 @@ from genevalcli.inference.markers.names import EFFECTS, FORMAT_VERSION, REMAINDE
 from genevalcli.inference.markers.scan import Scan, exact_flops, exact_scan, sampled_scans
 from genevalcli.inference.markers.windows import planned_windows
 from genevalcli.model.building import Description
-from genevalcli.model.form import Model
+from genevalcli.model.form import SERIAL, Model
 from genevalcli.results.effect_tables import column_prefixes
 from genevalcli.results.variance_tables import with_gaps
 
@@ -158,6 +158,7 @@ class MarkerAnalysis:
     def _scans(
         self, model: Model, fit: Fit, optimum: object, splits: dict[int, Split]
     ) -> dict[int, Scan]:
+        model = model.whitened(fit.variances.estimate(SERIAL), fit.variances.matrices)
         settings, matrices = self._config.markers, fit.variances.matrices
         if settings.tests == "sampled":
             scans = sampled_scans(model, matrices, list(splits), settings.samples)

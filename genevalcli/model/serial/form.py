@@ -117,9 +117,11 @@ class Serial:
             bounds[:, 0] = LEAST_CORRELATION, MOST_CORRELATION
         return bounds
 
-    def whitening(self, values: Floats, matrices: Sequence[Floats2] | np.ndarray) -> Whitening:
-        """`matrices` are the residual's, one for each class."""
-        own = None
+    def whitening(
+        self, values: Floats | None, matrices: Sequence[Floats2] | np.ndarray
+    ) -> Whitening:
+        """At these values, or else the starting ones. `matrices` are the residual's classes'."""
+        own, values = None, self.start if values is None else values
         if self.trend:
             own = np.exp(-values[self.coefficients] @ self.trend.powers(self.trend.times))
         if not (series := self.series):
