@@ -141,7 +141,7 @@ def fit_model(
             solving, start=partial(earlier_effects, prepared.start, model, prepared.description)
         )
     if method == "blup" and not model.gaussian:
-        return posterior_mode(model, solving, checkpoints=checkpoints)
+        return posterior_mode(model.whitened(), solving, checkpoints=checkpoints)
     if method == "reml" and not model.gaussian:
         from genevalcli.engines.modes.laplace import laplace
 

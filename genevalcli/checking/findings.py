@@ -118,8 +118,9 @@ def _forecast(prepared: Prepared) -> Forecast:
             return forecast
         return replace(forecast, cost=identification(model)[1].then(forecast.cost))
 
-    design = Design(model)
-    system = System(model, design, [one.start for one in model.covariances])
+    whitened = model.whitened()
+    design = Design(whitened)
+    system = System(whitened, design, [one.start for one in model.covariances])
     if not model.gaussian:
         forecast = (forecast_mode if config.method == "blup" else forecast_laplace)(system, solving)
     elif config.method == "blup":

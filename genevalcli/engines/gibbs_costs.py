@@ -1,6 +1,6 @@
 """The memory and time of Gibbs sampling, and how fast each sampler is likely to mix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ SECONDS_PER_STEP = 0.2
 BATCH = 500_000
 # Under this many equations a round is mostly Python's own work, unless it stays compiled.
 SMALL = 2_000
+# Single-site sweeps in a round with a serial residual, whose every move needs a new plan of visits.
+SERIAL_SWEEPS = 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
     """The blocked sampler is taken to use the iterative solver unless there is an analysis."""
     if found := marker_term(model):
         return _with_markers(pace_of(without_markers(model), sampler), model, *found)
+    if model.residual.serial:
+        return _with_serial(model, sampler, analysis)
     size = Sizes.of(model, spectral=analysis is None)
     entries = size.records * size.touched + size.dense_entries
     plan = 48 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
@@ -108,6 +112,22 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
         1.5 * (refill + others), rounds, 4 * int(7 + 2 * rounds * (1 + bool(latent))),
         Cost(plan + fitting.memory, shared.seconds + fitting.seconds),
         memory + once.memory * (1 + bool(latent)), large, analysis,
+    )  # fmt: skip
+
+
+def _with_serial(model: Model, sampler: str, analysis: Analysis | None) -> Pace:
+    """Each chain whitens the design and plans its visits for itself, again and again."""
+    whitened = model.whitened()
+    rest, size = pace_of(whitened, sampler, analysis), Sizes.of(whitened)
+    entries = size.records * size.touched
+    whitening, planning = 5e-4 + 1e-7 * entries, 2e-3 + 2e-7 * (entries + size.links)
+    seconds = rest.seconds * (SERIAL_SWEEPS if sampler == "single-site" else 1) + whitening
+    # Given the effects, the correlation is held back by each animal's own.
+    planned, slowing = (0.15, 1.5) if sampler == "collapsed" else (1.0, 2.0)
+    return replace(
+        rest, seconds=seconds + planned * planning,
+        rounds_per_effective=slowing * rest.rounds_per_effective,
+        chain_memory=rest.chain_memory + 150 * entries + 40 * size.links,
     )  # fmt: skip
 
 

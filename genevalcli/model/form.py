@@ -234,9 +234,7 @@ class Model:
         if not (serial := self.residual.serial):
             return self
         own = (matrices or [one.start for one in self.covariances])[len(self.random) :]
-        return serial.applied(
-            self, serial.whitening(serial.start if values is None else values, own)
-        )
+        return serial.applied(self, serial.whitening(values, own))
 
     @property
     def heavy_tailed(self) -> bool:

@@ -18,6 +18,7 @@ from genevalcli.report.sections import (
     parameters,
     reliability,
     residuals,
+    structure,
     trend,
 )
 from genevalcli.report.sections.verdict import verdict
@@ -33,6 +34,7 @@ SECTIONS: dict[str, Callable[[Run], Section | None]] = {
     "reliability": reliability.reliabilities,
     "genotypes": genotypes.quality_control,
     "markers": genotypes.marker_effects,
+    "structure": structure.residual_structure,
     "residuals": residuals.residual_checks,
     "convergence": convergence.convergence,
     "model": model.model_and_inputs,

@@ -11,9 +11,10 @@ from genevalcli.errors import SettingError, suggestion
 from genevalcli.io.expressions import Expression
 from genevalcli.io.table import Table
 from genevalcli.model.building import Description
-from genevalcli.model.form import Model
+from genevalcli.model.form import SERIAL, Model
 from genevalcli.model.marker_model import marker_term
 from genevalcli.results.formulas import VARIANCE, Formulas, Quantity
+from genevalcli.results.structure import serial_quantities
 from genevalcli.results.timeline import Timeline
 
 
@@ -41,7 +42,9 @@ class Definitions:
             matrix * (one.informed | ~one.free)
             for one, matrix in zip(self.model.covariances, matrices, strict=True)
         ]
-        at = Formulas(self.model, self.description, values, self._timeline, rest.dfs)
+        at = Formulas(
+            self.model, self.description, values, self._timeline, rest.dfs, rest.named.get(SERIAL)
+        )
         with np.errstate(all="ignore"):
             found = [*at.components(), *at.ratios(None), *at.correlations()]
             found += self._shapes(rest, matrices[0].shape[:-2])
@@ -62,6 +65,11 @@ class Definitions:
             if one.tails:
                 df = np.broadcast_to(one.tails.df or rest.dfs.get(index, np.nan), shape)
                 yield Quantity("degrees_of_freedom", one.effect, None, None, df)
+        if serial := self.model.residual.serial:
+            values = rest.named.get(SERIAL, serial.start)
+            yield from serial_quantities(
+                self.model, np.broadcast_to(values, (*shape, values.shape[-1]))
+            )
         if (found := marker_term(self.model)) and found[1].selects:
             pi = np.broadcast_to(rest.named.get("pi", np.nan), shape)
             yield Quantity("pi", self.model.random[found[0]].name, None, None, pi)

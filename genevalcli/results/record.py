@@ -14,6 +14,7 @@ from genevalcli.results.formulas import heritability_formulas
 from genevalcli.results.genotype_summary import metafounder_record
 from genevalcli.results.priors import prior_record
 from genevalcli.results.signature import fit_signature
+from genevalcli.results.structure import structure_record, structure_warnings
 from genevalcli.results.trait_tables import outcome_counts, trait_record
 
 
@@ -26,7 +27,11 @@ def run_record(
         "log_likelihood": fit.log_likelihood,
         **fit.details,
         **trait_record(model, description, fit),
-        "warnings": description.warnings + fit.warnings + _boundary_warnings(components),
+        **structure_record(model, fit.variances),
+        "warnings": description.warnings
+        + fit.warnings
+        + _boundary_warnings(components)
+        + structure_warnings(model, fit.variances),
         "counts": run_counts(model, description),
         "heritability_formula": heritability_formulas(description),
         "base": _base(description),

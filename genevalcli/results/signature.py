@@ -11,6 +11,7 @@ from genevalcli.model.fixed_settings import MEAN, Slopes
 from genevalcli.model.form import Covariance, Model
 from genevalcli.model.needs import crossed, effect_columns
 from genevalcli.model.random import RandomEffectOf
+from genevalcli.results.structure import structure_signature
 from genevalcli.results.trait_tables import outcome_counts
 
 FREE = "free"
@@ -45,6 +46,7 @@ def fit_signature(config: Config, model: Model, description: Description) -> dic
         terms.append([None, [], f"groups {config.pedigree and config.pedigree.groups}"])
 
     settings, categories = config.model.residual, description.records.traits.categories
+    structure = structure_signature(model, FREE)
     matrices = [
         _effect(one, term.covariance, description)
         for one, term in zip(description.effects, model.random, strict=True)
@@ -56,7 +58,9 @@ def fit_signature(config: Config, model: Model, description: Description) -> dic
         "fixed_determinant": float(determinant),
         "fixed_terms": terms,
         "fixed_rank": model.rank + sum(len(one) - 2 for one in categories.values()),
-        "variance_parameters": sum(map(_count, model.covariances)),
+        "variance_parameters": sum(map(_count, model.covariances))
+        + sum(one["values"].count(FREE) for one in structure.values()),
+        "residual_structure": structure,
         "random": matrices,
         "weights": settings.weights,
         "residual_by": settings.by,

@@ -101,7 +101,12 @@ def standard_errors(definitions: Definitions, variances: Variances) -> Floats:
         matrix + STEP * np.array([own, -own])
         for matrix, own in zip(variances.matrices, errors, strict=True)
     ]
-    values = np.array([one.value for one in definitions.quantities(nudged)])
+    named = {
+        name: variances.named[name] + STEP * np.array([own, -own])
+        for name, own in variances.named_errors.items()
+    }
+    found = definitions.quantities(nudged, rest=Variances(nudged, named=named))
+    values = np.array([one.value for one in found])
     lengths = np.linalg.norm(values[:, 0] - values[:, 1], axis=1) / (2 * STEP)
     # What cannot move, such as a heritability of 1 with the residual at zero, has no error.
     return np.where(lengths > 1e-7 * np.abs(values).max(axis=(1, 2), initial=0), lengths, np.nan)

@@ -35,7 +35,7 @@ class Choice:
 
 
 def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
-    refuse_improper(model)
+    refuse_improper(model.whitened())
     wanted, frozen = options.sampler, _frozen(model)
     if frozen and wanted in ("single-site", "blocked"):
         raise InputError(f"{frozen}, where a {wanted} chain cannot move. Use `sampler: auto`.")

@@ -63,10 +63,19 @@ class Collapsed(Blocked):
         standard = 2 * self.generator.standard_normal(self.scheme.coordinates.size)
         start = self.scheme.coordinates.at(self._proposal.point(standard))
         if np.isfinite(start.log_prior):
-            self.state.matrices[:], self.thresholds[:] = start.matrices, start.thresholds
+            self.move_to(start)
         self.set_effects(self._proposal.effects)
         self.settling_rounds = min(self.settling_rounds, 3)
         super().settle()
+
+    def point(self) -> Floats:
+        return self.scheme.coordinates.of(self.state.matrices, self.thresholds)
+
+    def move_to(self, values: Values) -> None:
+        self.state.matrices[:], self.thresholds[:] = values.matrices, values.thresholds
+
+    def integrated_target(self) -> Callable[[Floats, Values], Visit]:
+        return IntegratedEffects(self)
 
     def burn(self, rounds: int) -> None:
         self._tuning = True
@@ -87,7 +96,7 @@ class Collapsed(Blocked):
             self.draw_latents()
             if self._integrated:
                 further, current, factorised = self._walk(
-                    self._integrated, IntegratedEffects(self), moves, current
+                    self._integrated, self.integrated_target(), moves, current
                 )
                 visited = visited if self._whitened else further
             factorised = factorised or self.factorised(self.state.matrices, self.response)
@@ -133,7 +142,7 @@ class Collapsed(Blocked):
         current: Visit | None = None,
     ) -> tuple[list[Parameters], Visit, Factorised | None]:
         """The parameters after each move, where that ends, and its factor if that still stands."""
-        state, coordinates = self.state, self.scheme.coordinates
+        coordinates = self.scheme.coordinates
 
         def visit(point: Floats) -> Visit:
             values = coordinates.at(point)
@@ -144,7 +153,7 @@ class Collapsed(Blocked):
 
         latest, visited = None, []
         if not current:
-            current = latest = visit(coordinates.of(state.matrices, self.thresholds))
+            current = latest = visit(self.point())
         for _ in range(moves):
             if coordinates.size and np.isfinite(current.log_density):
                 point, odds = move.propose(current.point, self.generator)
@@ -152,7 +161,7 @@ class Collapsed(Blocked):
                 odds += latest.log_density - current.log_density
                 if -self.generator.standard_exponential() < odds:
                     current = latest
-                    state.matrices[:], self.thresholds[:] = current.values[:2]
+                    self.move_to(current.values)
                 if self._tuning:
                     move.tune(odds)
             visited.append(self.parameters())

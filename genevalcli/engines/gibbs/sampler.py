@@ -139,6 +139,14 @@ class Sampler:
         if self.heavy_records:
             residual = model.residual
             lengths = np.einsum("rt,rt->r", state.residuals, self.system().weigh(state.residuals))
+            if residual.individual is not None:
+                from genevalcli.engines.serial.steps import draw_individual_weights
+
+                rest = (state.matrices, self.dfs, self.generator)
+                state.weights[:] = draw_individual_weights(
+                    model, self.scheme.blocks, lengths, *rest
+                )
+                return
             sizes = residual.observed.sum(axis=1)[residual.pattern]
             classes = residual.covariance_of[residual.pattern]
             for index in range(len(residual.covariances)):

@@ -9,7 +9,7 @@ from genevalcli.chains.totals import Totals
 from genevalcli.engines.gibbs.blocked import Blocked
 from genevalcli.engines.gibbs.collapsed import Collapsed
 from genevalcli.engines.gibbs.options import SamplerName
-from genevalcli.engines.gibbs.sampler import SingleSite
+from genevalcli.engines.gibbs.sampler import Sampler, SingleSite
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.markers.sampler import MarkerSampler
 from genevalcli.engines.tallies.tally import Tally
@@ -17,14 +17,20 @@ from genevalcli.engines.tallies.tally import Tally
 SAMPLERS = {"single-site": SingleSite, "blocked": Blocked, "collapsed": Collapsed}
 
 
+def _kind(scheme: Scheme, name: SamplerName) -> type[Sampler]:
+    if scheme.model.residual.serial:
+        from genevalcli.engines.serial import samplers
+
+        return samplers.SAMPLERS[name]
+    return MarkerSampler if scheme.markers else SAMPLERS[name]
+
+
 class ModelWalker:
     def __init__(
         self, scheme: Scheme, name: SamplerName, tally: Tally, generator: np.random.Generator
     ) -> None:
         self._scheme, self._tally, self._generator = scheme, tally, generator
-        self._sampler = sampler = (MarkerSampler if scheme.markers else SAMPLERS[name])(
-            scheme, generator
-        )
+        self._sampler = sampler = _kind(scheme, name)(scheme, generator)
         self.arrays, self.settle, self.burn = sampler.arrays, sampler.settle, sampler.burn
 
     def keep(self, thin: int, count: int, totals: Totals) -> Parameters:
