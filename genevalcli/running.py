@@ -113,6 +113,10 @@ def run(
 
 
 def job_kind(config: Config) -> Callable[[LoadedConfig, Path | None, Clock], Job]:
+    if config.method == "qtl":
+        from genevalcli.qtl.job import QtlJob
+
+        return QtlJob
     from genevalcli.evaluation import Evaluation
 
     return Evaluation

@@ -29,6 +29,13 @@ class LoadedConfig:
         """Where relative paths start."""
         return self.file.parent if self.file else Path()
 
+    def require_evaluation(self, command: str) -> None:
+        if self.config.method == "qtl":
+            raise InputError(
+                f"{self.document.where(('method',))}: `geneval {command}` is for evaluations, and "
+                "a QTL scan gives no breeding values or variances. Use blup, reml or gibbs."
+            )
+
     @contextmanager
     def with_lines(self) -> Iterator[None]:
         """Give the line of any setting that is found at fault inside."""

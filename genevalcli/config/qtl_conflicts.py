@@ -36,8 +36,8 @@ def qtl_conflicts(config: Config) -> Faults:
                 ("model", "traits", index, name),
                 f"a scan takes one measurement of each individual as normal. Remove `{name}`.",
             )
-    for name, terms in (("fixed", model.fixed), ("covariates", model.covariates)):
-        for index, term in enumerate(terms):
+    for name in ("fixed", "covariates"):
+        for index, term in enumerate(getattr(model, name)):
             if term.prior:
                 yield ("model", name, index, "prior"), "a scan has no priors here. Remove `prior`."
     if config.qtl.posterior:
@@ -57,7 +57,7 @@ def _settings(qtl: QtlSettings) -> Faults:
             )
         if len(set(qtl.codes) - set(qtl.missing)) < len(qtl.codes):
             yield key, "a code is listed twice, or is also in `missing`. Give each one meaning."
-    if 0 < (qtl.permutations + 1) * qtl.significance < 1 and qtl.permutations:
+    if qtl.permutations and (qtl.permutations + 1) * qtl.significance < 1:
         yield (
             ("qtl", "permutations"),
             f"{qtl.permutations} permutations cannot show a significance of {qtl.significance:g}. "

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -19,8 +19,6 @@ class Section(BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False,
         str_strip_whitespace=True, defer_build=True,
     )  # fmt: skip
-    # Keys, or `key: value` pairs, that are reserved for features that do not exist yet.
-    reserved: ClassVar[tuple[str, ...]] = ()
 
 
 JsonSchema = dict[str, Any]

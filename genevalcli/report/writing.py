@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from genevalcli.config.schema import Config
 from genevalcli.report.run import Run
 
 REPORT = "report.html"
@@ -24,6 +25,12 @@ def spared(what: str, record: dict[str, Any]) -> Iterator[None]:
         warning = f"{what} could not be made ({cause}). The results are not affected."
         if warning not in record["warnings"]:
             record["warnings"].append(warning)
+
+
+def report_files(config: Config) -> tuple[list[str], list[str]]:
+    """The report among the files that the config asks for, or among those added unasked."""
+    files = [REPORT] * config.report
+    return (files, []) if "report" in config.model_fields_set else ([], files)
 
 
 def report_html(run: Run) -> str:

@@ -63,6 +63,10 @@ class Results(Mapping[str, "DataFrame"]):
         return [*super().__dir__(), *self._tables]
 
     def __repr__(self) -> str:
+        if self.run["method"] == "qtl":
+            from genevalcli.results.qtl_summary import summarise_scan
+
+            return summarise_scan(self._tables, self.run, self.folder)
         from genevalcli.results.summary import summarise_run
 
         return summarise_run(self._tables, self.run, self.folder)

@@ -37,6 +37,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     content = read_bytes(folder / RECORD)
     with suppress(json.JSONDecodeError, UnicodeDecodeError, AttributeError):
         record = json.loads(content)
+        _refuse_scan(record, str(folder))
         if record.keys() >= {"method", "converged", "priors"}:
             return dict(record)
         if command := record.get("command"):
@@ -44,6 +45,14 @@ def read_record(folder: Path) -> dict[str, Any]:
                 f"{folder} holds the results of `geneval {command}`. Name those of `geneval run`."
             )
     raise InputError(f"{folder / RECORD} is not the record of a geneval run.")
+
+
+def _refuse_scan(record: dict[str, Any], name: str) -> None:
+    if record.get("method") == "qtl":
+        raise InputError(
+            f"{name}: a QTL scan has no breeding values, variances or likelihood to work on. Name "
+            "the results of a run with `method: blup`, `reml` or `gibbs`."
+        )
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class FinishedRun:
     def open(cls, source: RunLike, name: str = "the results") -> "FinishedRun":
         """`name` is what messages call a source that has no path."""
         if isinstance(source, Results):
+            _refuse_scan(source.run, str(source.folder or name))
             return cls(str(source.folder or name), source.run, source, source.folder)
         if not isinstance(source, str | os.PathLike):
             return cls(name, {}, {VALUES: source})

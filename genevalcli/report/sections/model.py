@@ -14,7 +14,7 @@ MOST_LEVELS, MOST_ROWS = 8, 30
 
 
 def model_and_inputs(run: Run) -> Section:
-    model, levels = run.record["config"]["model"], run.record["counts"]["levels"]
+    model, levels = run.record["config"]["model"], run.record["counts"].get("levels")
     terms = [(one["name"], "Trait", one["type"]) for one in model["traits"]]
     if len(terms) > MOST_LEVELS:
         terms = [
@@ -73,6 +73,8 @@ def _chance(value: float | None) -> str:
 
 
 def _fixed(run: Run) -> Iterator[Table]:
+    if "fixed_effects" not in run.tables:
+        return
     effects, traits = run.tables["fixed_effects"], len(run.record["counts"]["observations"])
     sizes = pc.value_counts(effects["effect"]).to_pylist()
     small = [one["values"] for one in sizes if one["counts"] <= MOST_LEVELS * traits]

@@ -6,6 +6,7 @@ from genevalcli.errors import counted, listing
 from genevalcli.report.blocks import fixed
 from genevalcli.report.run import Run
 from genevalcli.results.genotype_summary import genotype_lines
+from genevalcli.results.qtl_summary import cross_lines, scan_line
 from genevalcli.results.summary import verdict_lines
 from genevalcli.results.wording import count_lines
 
@@ -14,6 +15,7 @@ MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class Verdict:
+    kind: str
     title: str
     state: str  # good, check or bad
     headline: str
@@ -28,11 +30,13 @@ def verdict(run: Run, found: list[str]) -> Verdict:
     """`found` is what the other sections want looked at."""
     record, counts = run.record, run.record["counts"]
     attention, traits = [*record["warnings"], *found], list(counts["observations"])
-    state, headline = "good", "Converged, with no warnings"
+    scan = record["method"] == "qtl"
+    ended = "Finished" if scan else "Converged"
+    state, headline = "good", f"{ended}, with no warnings"
     if not record["converged"]:
         state, headline = "bad", "Did not converge: do not select on these results"
     elif attention:
-        state, headline = "check", f"Converged, with {counted(len(attention), 'point')} to check"
+        state, headline = "check", f"{ended}, with {counted(len(attention), 'point')} to check"
 
     figures = [
         (f"{counts['records_used']:,}", "records used"),
@@ -44,6 +48,9 @@ def verdict(run: Run, found: list[str]) -> Verdict:
         figures.append((f"{len(values) - lacking:,}", "animals evaluated"))
     if genotypes := counts.get("genotypes"):
         figures.append((f"{genotypes['animals']:,}", "genotyped"))
+    if scan and record["config"]["qtl"]["permutations"]:
+        peaks = sum(row["significant"] for row in run.rows("qtl_peaks"))
+        figures.append((str(peaks), "significant peak" + "s" * (peaks != 1)))
     shares = [row for row in run.rows("genetic_parameters") if row["parameter"] == "heritability"]
     if len(shares) == 1:
         given = " (given)" * (record["method"] == "blup")
@@ -52,7 +59,7 @@ def verdict(run: Run, found: list[str]) -> Verdict:
         figures.append((str(len(traits)), "traits"))
 
     lines: list[tuple[str, list[str]]] = []
-    for line in count_lines(counts) + genotype_lines(counts):
+    for line in count_lines(counts) + genotype_lines(counts) + cross_lines(counts):
         if line.startswith(" "):
             lines[-1][1].append(line.strip())
         else:
@@ -60,10 +67,11 @@ def verdict(run: Run, found: list[str]) -> Verdict:
     if counts["notes"]:
         lines[0][1].append("record_notes.csv gives the line of each.")
     return Verdict(
+        kind="QTL scan" if scan else "Genetic evaluation",
         title=listing(traits[:MOST_NAMED], len(traits)).replace(", and ", " and "),
         state=state,
         headline=headline,
-        how=" ".join(verdict_lines(record)),
+        how=scan_line(record) if scan else " ".join(verdict_lines(record)),
         figures=figures,
         attention=attention,
         counts=lines,
