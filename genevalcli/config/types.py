@@ -56,6 +56,10 @@ def _as_matrix(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [[value]]
 
 
+def _by_name(value: Any) -> Any:
+    return value if isinstance(value, dict) else {str(name): {} for name in _as_list(value)}
+
+
 def _or_empty(value: Any) -> Any:
     return {} if value is None else value
 
@@ -75,6 +79,7 @@ def default_section(section: Callable[[], Any]) -> Any:
 
 Listed = _OtherForms(_as_list, lambda whole: [whole.get("items", _SCALAR), {"type": "null"}])
 MayBeEmpty = _OtherForms(_or_empty, lambda _: [{"type": "null"}])
+ByName = _OtherForms(_by_name, lambda _: [{"type": ["array", "null"]}, _SCALAR])
 AnyCase = _OtherForms(_lower, _in_capitals)
 # An editor's YAML takes `2015` for a number, but here every scalar is text.
 Name = Annotated[str, Field(min_length=1), WithJsonSchema(_SCALAR | {"minLength": 1})]
@@ -85,3 +90,7 @@ TableFile = Annotated[Any, WithJsonSchema({"type": "string"})]  # from Python, a
 Count = Annotated[int, Field(ge=1)]
 Matrix = Annotated[list[list[float]], _OtherForms(_as_matrix, lambda _: [{"type": "number"}])]
 WhenMissing = Annotated[Literal["drop", "own-level", "error"], AnyCase]
+Numbers = Annotated[list[float], Listed]
+Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
+Times = Annotated[Numbers, Field(max_length=100)]
+Sums = Annotated[dict[Name, Interval], Field(max_length=100)]

@@ -1,4 +1,4 @@
-"""The expression language of `derive` and `keep`.
+"""The expression language of `derive`, `keep` and a curve's `formula`.
 
 Python's parser gives the tree, and only the arithmetic below is ever evaluated. A condition is 1
 or 0, and a missing value is NaN, which spreads to whatever depends on it.
@@ -9,6 +9,7 @@ import re
 import warnings
 from collections.abc import Callable
 from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,16 +23,26 @@ MAX_LENGTH = 10_000
 MAX_DEPTH = 200
 
 
-def _choose(condition: Floats, if_true: Floats, if_false: Floats) -> Floats:
+class Operation(NamedTuple):
+    """A step of plain arithmetic. Its operands are numbers, names or further steps."""
+
+    function: Callable[..., Any]
+    operands: tuple[Any, ...]
+
+
+def _round(value: Floats) -> Floats:
+    return np.sign(value) * np.floor(np.abs(value) + 0.5)
+
+
+def choose(condition: Floats, if_true: Floats, if_false: Floats) -> Floats:
     return np.where(np.isnan(condition), np.nan, np.where(condition != 0, if_true, if_false))
 
 
 _FUNCTIONS: dict[str, tuple[int, Callable[..., Floats]]] = {
     "log": (1, np.log), "log10": (1, np.log10), "log2": (1, np.log2), "exp": (1, np.exp),
     "sqrt": (1, np.sqrt), "abs": (1, np.abs), "floor": (1, np.floor), "ceil": (1, np.ceil),
-    "round": (1, lambda value: np.sign(value) * np.floor(np.abs(value) + 0.5)),
-    "sin": (1, np.sin), "cos": (1, np.cos), "min": (2, np.minimum), "max": (2, np.maximum),
-    "where": (3, _choose),
+    "round": (1, _round), "sin": (1, np.sin), "cos": (1, np.cos), "min": (2, np.minimum),
+    "max": (2, np.maximum), "where": (3, choose),
 }  # fmt: skip
 _OPERATORS: dict[type, Callable[..., Floats]] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
@@ -76,6 +87,30 @@ class Expression:
         with np.errstate(all="ignore"):
             values = self._value(self._tree, table, np.ones(len(table), bool), undefined)
         return np.where(undefined, np.inf, values)
+
+    def arithmetic(self) -> Operation | str | float:
+        """The tree, for a caller that gives the names their values. Nothing may be missing."""
+        return self._step(self._tree)
+
+    def _step(self, node: ast.expr) -> Operation | str | float:
+        def operation(function: Callable[..., Floats], *operands: ast.expr) -> Operation:
+            return Operation(function, tuple(map(self._step, operands)))
+
+        match node:
+            case ast.Constant(value=int() | float() as number) if abs(number) < 1e300:
+                return float(number)
+            case ast.Name(id=name) if name in self._names:
+                return self._names[name]
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=one):
+                return operation(np.negative, one) if type(sign) is ast.USub else self._step(one)
+            case (
+                ast.BinOp(left=left, op=sign, right=right)
+                | ast.Compare(left=left, ops=[sign], comparators=[right])
+            ) if type(sign) in _OPERATORS:
+                return operation(_OPERATORS[type(sign)], left, right)
+            case ast.Call(func=ast.Name(id=name), args=given) if self._names[name] in _FUNCTIONS:
+                return operation(_FUNCTIONS[self._names[name]][1], *given)
+        raise self._fault("it can hold only numbers, names, functions and single comparisons.")
 
     def _respell(self, match: re.Match[str]) -> str:
         piece = match[0]
@@ -162,7 +197,7 @@ class Expression:
                 if name == "where":
                     test = value(first)
                     branches = zip(arguments[1:], (np.abs(test) > 0, test == 0), strict=True)
-                    return _choose(test, *(value(one, live & rows) for one, rows in branches))
+                    return choose(test, *(value(one, live & rows) for one, rows in branches))
                 return apply(_FUNCTIONS[name][1], *map(value, arguments))
         raise self._fault("text and lists can only be compared with a column, by ==, != or in.")
 

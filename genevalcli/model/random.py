@@ -296,14 +296,18 @@ def _check_curve(config: Config, name: str, settings: Curve, curve: Basis) -> No
     given = config.model.random[name].variance is not None or config.model.variances
     if settings.legendre and not settings.range and given:
         raise SettingError(key, "variances of Legendre polynomials hold for one `range`. Give it.")
-    for ends in settings.sums.values():
-        if not 0 <= ends[1] - ends[0] <= MAX_SUMMED:
-            raise SettingError(
-                (*key, "sums"), f"a sum runs upwards, over at most {MAX_SUMMED:,} steps."
-            )
+    check_sums(settings.sums, key)
     for time in (*settings.at, *(end for ends in settings.sums.values() for end in ends)):
         if not (low <= time <= high or (curve.is_polynomial and not settings.range)):
             raise SettingError(key, f"{time:g} is outside the curve's range, {low:g} to {high:g}.")
+
+
+def check_sums(sums: dict[str, list[float]], key: Key) -> None:
+    for first, last in sums.values():
+        if not 0 <= last - first <= MAX_SUMMED:
+            raise SettingError(
+                (*key, "sums"), f"a sum runs upwards, over at most {MAX_SUMMED:,} steps."
+            )
 
 
 def _standardise(curve: Basis, times: Floats, settings: RandomEffect) -> Floats2:

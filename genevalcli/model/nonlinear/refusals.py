@@ -1,0 +1,90 @@
+"""Records and designs that cannot bear a nonlinear curve."""
+
+import numpy as np
+
+from genevalcli.compiled import Floats, Longs
+from genevalcli.config.nonlinear import TraitCurve
+from genevalcli.config.schema import Config
+from genevalcli.errors import InputError, SettingError, counted
+from genevalcli.io.faults import refuse
+from genevalcli.io.labels import encode
+from genevalcli.model.form import Model
+from genevalcli.model.needs import needs
+from genevalcli.model.nonlinear.shapes import KEY, Curve
+from genevalcli.model.nonlinear.stages import Stages
+from genevalcli.model.random import check_sums
+from genevalcli.model.records import Records
+
+
+def check_times(curve: Curve, settings: TraitCurve, records: Records, times: Floats) -> None:
+    check_sums(settings.sums, KEY)
+    if curve.shape and curve.shape.after_zero:
+        fault = f"is not above 0, and `{curve.text}` holds only for such times"
+        records.table.refuse(
+            times <= 0,
+            settings.column,
+            fault,
+            "Count the first day as 1 in `data.derive`, or leave such rows out with `data.keep`.",
+        )
+        for time in (*settings.at, *(first for first, _ in settings.sums.values())):
+            if time <= 0:
+                raise SettingError(KEY, f"{time:g} {fault}. Change it in `at` or `sums`.")
+    if (distinct := len(np.unique(times))) < len(curve.names):
+        raise InputError(
+            f"{records.table.name}, column '{settings.column}': records at "
+            f"{counted(distinct, 'time')} are too few for a curve with {len(curve.names)} "
+            "parameters. Use a `formula` with fewer, or make each time a trait with `split_by`."
+        )
+
+
+def check_counts(curve: Curve, stages: Stages, records: Records, subject: Longs) -> None:
+    """A curve passes through as many records as it has parameters, and leaves no residual."""
+    most, varying = np.bincount(subject).max(), int((~curve.common).sum())
+    residuals = [one.model.residual for one in (stages.first, stages.second)]
+    unknown = all(one.estimate and not one.prior for one in residuals)
+    if most <= varying and unknown and stages.first.method != "blup":
+        raise InputError(
+            f"{records.table.name}: no '{stages.subject}' has more than {counted(most, 'record')}, "
+            f"which is too few for a curve in which {varying} parameters vary: the residual cannot "
+            "be told from the differences between curves. Make some parameters `common: true`, or "
+            "give the residual `variance` with `estimate: false`."
+        )
+
+
+def check_constant(config: Config, stages: Stages, records: Records, first_row: Longs) -> None:
+    """What acts on a subject's parameters has one value for it. `first_row` is by record."""
+    table, trait = records.table, records.traits.names[0]
+    for need in needs(config):
+        place = need.key[:3]
+        if place[1] in ("traits", "residual") or place in stages.places[True].values():
+            continue
+        for column in need.columns:
+            values = table.numbers(column) if need.numeric else encode(table.text(column))[0]
+
+            def describe(row: int, column: str = column) -> str:
+                texts, first = table.text(column), first_row[row]
+                now, before = (texts[at].as_py() or "" for at in (row, first))
+                return (
+                    f"{table.where(row)}, column '{column}': {stages.subject} "
+                    f"'{table.text(stages.subject)[row]}' has '{now}', but '{before}' on line "
+                    f"{table.lines[first]}."
+                )
+
+            remedy = f"list it under `fixed` with `traits: [{trait}]`"
+            remedy = remedy if place[1] == "random" else f"give it `traits: [{trait}]`"
+            refuse(
+                np.flatnonzero(values != values[first_row]),
+                describe,
+                f"'{need.name}' acts on the parameters of the curve, so it cannot change within a "
+                f"curve. Correct it or, for an effect on single records, {remedy}.",
+            )
+
+
+def check_series(first: Model, subject: Longs, column: str) -> None:
+    series = first.residual.serial and first.residual.serial.series
+    if series and (subject != subject[series.previous]).any():
+        raise SettingError(
+            ("model", "residual", "ar1"),
+            f"a series of `ar1` must lie on one curve, but some '{series.within}' has records of "
+            f"more than one '{column}'. Remove `within`, or give a finer one.",
+        )

@@ -1,0 +1,79 @@
+"""Each subject's starting curve, and how much the curves vary, with no regard to the pedigree."""
+
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from genevalcli.compiled import Floats, Floats2, Longs
+from genevalcli.model.nonlinear.shapes import Curve
+
+ROUNDS = 12
+HALVINGS = 4
+# The widest SD that a parameter starts with, as a share of its value.
+WIDEST = 0.5
+# The least residual SD, as a share of the values' size, so that an exact fit still has units.
+LEAST_NOISE = 1e-6
+
+
+class Starts(NamedTuple):
+    theta: Floats2  # by subject, shrunk towards the mean
+    uncertainty: Floats2  # their mean error covariance, which that took from their spread
+    residuals: Floats  # by record
+    variance: float  # of the true residuals
+
+
+def individual_fits(
+    curve: Curve, pooled: Floats, times: Floats, values: Floats, subject: Longs
+) -> Starts:
+    """A few rounds of EM on the linearised model, which leave no direction without variance."""
+    at, free, count = curve.at(times, subject), np.flatnonzero(~curve.common), subject.max() + 1
+    theta = np.tile(pooled, (count, 1))
+    fitted, gradients = at.linearised(theta)
+    least = LEAST_NOISE**2 * np.mean(values**2)
+    variance = max(np.mean((values - fitted) ** 2) / 2, least)
+    # Half of what the pooled curve leaves is shared out among the directions in which it can move.
+    information = gradients @ gradients.T / len(times) / variance
+    alone = 1 / np.diag(information)
+    widest = np.maximum((WIDEST * np.where(curve.positive, 1, pooled)) ** 2, alone)
+    scales = np.sqrt(alone[free])
+    precision = (len(free) * information + np.diag(1 / widest))[np.ix_(free, free)]
+    precision, centre = precision * np.outer(scales, scales), pooled[free]
+
+    def total(of: Floats) -> Floats:
+        return np.bincount(subject, of, count)
+
+    def misfit(theta: Floats2, fitted: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            gaps = (theta[:, free] - centre) / scales
+            return total((values - fitted) ** 2) / variance + np.sum(gaps @ precision * gaps, 1)
+
+    for _ in range(ROUNDS):
+        design = np.nan_to_num(gradients[free] * scales[:, None], posinf=0, neginf=0)
+        products = np.empty((count, len(free), len(free)))
+        for i, j in combinations_with_replacement(range(len(free)), 2):
+            products[:, i, j] = products[:, j, i] = total(design[i] * design[j]) / variance
+        errors = np.linalg.inv(products + precision)
+        score = np.column_stack([total(one * (values - fitted)) for one in design]) / variance
+        score -= (theta[:, free] - centre) / scales @ precision
+        step = np.zeros(theta.shape)
+        step[:, free] = np.einsum("ijk,ik->ij", errors, score) * scales
+        before = misfit(theta, fitted)
+        for halving in range(HALVINGS + 1):
+            worse = ~(misfit(theta + step, at.values(theta + step)) <= before + 1e-6)
+            if not worse.any():
+                break
+            step[worse] *= 0.5 * (halving < HALVINGS)
+        theta = theta + step
+        fitted, gradients = at.linearised(theta)
+
+        centre = theta[:, free].mean(axis=0)
+        gaps = (theta[:, free] - centre) / scales
+        precision = np.linalg.inv(gaps.T @ gaps / count + errors.mean(axis=0))
+        squares = np.sum((values - fitted) ** 2) + variance * np.sum(errors * products)
+        variance = max(squares / len(times), least)
+
+    # A common parameter needs a unit too: the change that a subject's records would just show.
+    uncertainty = np.diag(alone * count / len(times))
+    uncertainty[np.ix_(free, free)] = errors.mean(axis=0) * np.outer(scales, scales)
+    return Starts(theta, uncertainty, values - fitted, float(variance))
