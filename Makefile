@@ -32,7 +32,7 @@ bench: $(VENV)/installed
 # The baselines' own environment. Some of it is GPL, so it stays apart from geneval's.
 peers:
 	$(CONDA) create -y -p $(abspath $(PEERS)) -c conda-forge python=3.11 pandas scipy \
-		scikit-sparse=0.4 "libblas=*=*openblas" r-mcmcglmm r-gaston r-bglr
+		scikit-sparse=0.4 "libblas=*=*openblas" r-mcmcglmm r-gaston r-bglr r-qtl
 
 samples: $(VENV)/installed
 	$(BIN)/geneval simulate --output sample_data --force
@@ -41,6 +41,9 @@ samples: $(VENV)/installed
 	done
 	$(BIN)/geneval simulate --animals 1500 --markers 1200 --genotyped 400 --chromosomes 6 --qtl 60 \
 		--output sample_data/genomic --force
+	for cross in backcross f2; do \
+		$(BIN)/geneval simulate --scenario $$cross --output sample_data/$$cross --force; \
+	done
 
 clean:
 	rm -rf $(VENV) build dist results

@@ -21,7 +21,7 @@ from genevalcli.model.building import Description, Known, build_model
 from genevalcli.model.forgetting import forget_what_was_modelled, forget_what_was_read
 from genevalcli.model.form import Model
 from genevalcli.model.records import Records, read_records
-from genevalcli.report.writing import REPORT
+from genevalcli.report.writing import report_files
 from genevalcli.results.parameters import Definitions
 from genevalcli.results.trait_tables import trait_table_names
 from genevalcli.results.trend import Births, trend_table_names
@@ -101,8 +101,7 @@ def reml_options(config: Config) -> RemlOptions:
 
 
 def unasked_files(config: Config) -> list[str]:
-    report = config.report and "report" not in config.model_fields_set
-    return [f"{name}.csv" for name in trend_table_names(config)] + [REPORT] * report
+    return [f"{name}.csv" for name in trend_table_names(config)] + report_files(config)[1]
 
 
 def _table_names(config: Config) -> list[str]:
@@ -117,11 +116,11 @@ def _table_names(config: Config) -> list[str]:
         "adjusted_means": inference.means,
         "contrasts": inference.contrasts,
         "residuals": inference.residuals,
-        REPORT: config.report and REPORT not in unasked_files(config),
     }
     if config.genotypes:
         from genevalcli.genomic.quality import COLUMNS
 
         names += COLUMNS
     names += trait_table_names(config) + posterior_table_names(config) + marker_table_names(config)
+    names += report_files(config)[0]
     return [*names, "record_notes", *(name for name, wanted in optional.items() if wanted)]

@@ -5,10 +5,11 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from genevalcli.checking import structure
-from genevalcli.config.loading import ConfigLike, load_config
+from genevalcli.config.loading import ConfigLike, LoadedConfig, load_config
 from genevalcli.engines.blup import forecast_blup
 from genevalcli.engines.costs import (
     Cost,
@@ -49,6 +50,9 @@ COMPILING_MEMORY = 500e6
 INFERENCE_ROUNDS = 2
 INTERVAL_ROUNDS = 25
 
+# The whole run's forecast, what to do if it does not fit, and what else was found.
+Survey = tuple[Forecast, str, dict[str, Any]]
+
 
 def check(
     config: ConfigLike,
@@ -61,17 +65,15 @@ def check(
     wall, processor = time.perf_counter(), time.process_time()
     loaded = load_config(config, overrides)
     with thread_limit(threads) as threads, loaded.with_lines():
-        prepared = prepare(loaded, output_folder(loaded, output), Clock())
-        forecast = _with_diagonals(prepared, _forecast(prepared)).in_full(prepared.model)
+        survey = _survey_scan if loaded.config.method == "qtl" else _survey_model
+        forecast, remedy, details = survey(loaded, output_folder(loaded, output))
 
     # A run starts with this same work, so that much is measured and not predicted.
     # The processor's time is the truer one on a busy login node.
     measured = min(time.perf_counter() - wall, time.process_time() - processor)
-    cost = forecast.cost.then(results_cost(prepared.model))
-    seconds = START_SECONDS + measured + cost.elapsed(threads)
-    needed = held_memory() + cost.memory
+    seconds = START_SECONDS + measured + forecast.cost.elapsed(threads)
+    needed = held_memory() + forecast.cost.memory
     memory, fits = max(peak_memory(), needed), needed <= available_memory()
-    description = prepared.description
     return {
         "format_version": FORMAT_VERSION,
         "method": loaded.config.method,
@@ -84,16 +86,41 @@ def check(
         "request_minutes": math.ceil(TIME_MARGIN * seconds / 60) + COMPILING_MINUTES,
         "available_memory_bytes": available_memory(),
         "fits": bool(fits),
-        "warnings": description.warnings
-        + forecast.warnings
-        + ([] if fits else [f"{forecast.job} would be refused here. {what_would_fit(forecast)}"]),
-        "counts": run_counts(prepared.model, description),
-        "fixed": structure.fixed_classes(description),
-        "random": structure.random_effects(description),
-        "pedigree": structure.pedigree_structure(loaded.config, description),
-        "genomic": structure.genomic_forms(description),
-        **prior_record(prepared.model, description, loaded.config.method == "gibbs"),
+        "warnings": forecast.warnings
+        + ([] if fits else [f"{forecast.job} would be refused here. {remedy}"]),
+        **details,
     }
+
+
+def _survey_scan(loaded: LoadedConfig, folder: Path | None) -> Survey:
+    from genevalcli.qtl.forecast import forecast_scan
+    from genevalcli.qtl.job import COARSER, QtlJob
+
+    job = QtlJob(loaded, folder, Clock())
+    return forecast_scan(job), COARSER, {"counts": job.counts}
+
+
+def _survey_model(loaded: LoadedConfig, folder: Path | None) -> Survey:
+    prepared = prepare(loaded, folder, Clock())
+    description = prepared.description
+    forecast = _with_diagonals(prepared, _forecast(prepared)).in_full(prepared.model)
+    whole = replace(
+        forecast,
+        cost=forecast.cost.then(results_cost(prepared.model)),
+        warnings=description.warnings + forecast.warnings,
+    )
+    return (
+        whole,
+        what_would_fit(forecast),
+        {
+            "counts": run_counts(prepared.model, description),
+            "fixed": structure.fixed_classes(description),
+            "random": structure.random_effects(description),
+            "pedigree": structure.pedigree_structure(loaded.config, description),
+            "genomic": structure.genomic_forms(description),
+            **prior_record(prepared.model, description, loaded.config.method == "gibbs"),
+        },
+    )
 
 
 def _with_diagonals(prepared: Prepared, forecast: Forecast) -> Forecast:

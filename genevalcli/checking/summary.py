@@ -7,13 +7,18 @@ from genevalcli.machine import memory_text
 from genevalcli.model.genomic_forms import form_text
 from genevalcli.results.genotype_summary import genotype_lines
 from genevalcli.results.priors import prior_lines
+from genevalcli.results.qtl_summary import cross_lines
 from genevalcli.results.wording import outcome_lines
 
 
 def summarise_check(found: dict[str, Any]) -> str:
-    parts = [_records(found["counts"]), _pedigree(found["pedigree"])]
-    parts += [genotype_lines(found["counts"]), _classes(found)]
-    parts += [prior_lines(found), _warnings(found), _prediction(found)]
+    counts = found["counts"]
+    if found["method"] == "qtl":
+        parts, size = [cross_lines(counts)], counted(counts["cross"]["positions"], "position")
+    else:
+        parts = [_pedigree(found["pedigree"]), genotype_lines(counts), _classes(found)]
+        parts, size = [*parts, prior_lines(found)], counted(counts["equations"], "equation")
+    parts = [_records(counts), *parts, _warnings(found), _prediction(found, size)]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
@@ -63,21 +68,21 @@ def _warnings(found: dict[str, Any]) -> list[str]:
         "values compare only within a set. Disconnected from the largest, with "
         f"{counted(one['disconnected_records'], 'record')}: "
         f"{listing(one['first_disconnected'], one['disconnected_levels'])}."
-        for name, one in found["fixed"].items()
+        for name, one in found.get("fixed", {}).items()
         if one.get("disconnected_levels")
     ]
     return [f"Warning: {text}" for text in disconnected + found["warnings"]]
 
 
-def _prediction(found: dict[str, Any]) -> list[str]:
+def _prediction(found: dict[str, Any], size: str) -> list[str]:
+    iterations = found["assumed_iterations"]
     return [
-        *(form_text(name, **one) for name, one in found["genomic"].items()),
-        f"Method: {found['method']} ({found['solver']}), "
-        f"{counted(found['counts']['equations'], 'equation')}",
+        *(form_text(name, **one) for name, one in found.get("genomic", {}).items()),
+        f"Method: {found['method']} ({found['solver']}), {size}",
         f"Expected memory: {memory_text(found['memory_bytes'])}, "
         f"of {memory_text(found['available_memory_bytes'])} available here",
-        f"Expected time: {_duration(found['seconds'])} on {counted(found['threads'], 'thread')}, "
-        f"assuming {counted(found['assumed_iterations'], 'iteration')}",
+        f"Expected time: {_duration(found['seconds'])} on {counted(found['threads'], 'thread')}"
+        + (f", assuming {counted(iterations, 'iteration')}" if iterations else ""),
         f"Ask a scheduler for {found['request_megabytes']} MB and {found['request_minutes']} min.",
     ]
 

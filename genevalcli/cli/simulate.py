@@ -10,19 +10,29 @@ from genevalcli.cli.plan import design_options, simulate_design, take_design
 from genevalcli.cli.process import command_process
 from genevalcli.errors import InputError
 
-SCENARIOS = ["flock", "beef", "dairy", "pigs", "trees", "growth", "lactation"]
+ANIMALS, YEARS = 3000, 10
+CROSSES = ["backcross", "f2"]
+SCENARIOS = ["flock", "beef", "dairy", "pigs", "trees", "growth", "lactation", *CROSSES]
 
 
 @click.command()
 @click.option(
     "--scenario", type=click.Choice(SCENARIOS), default="flock", show_default=True,
 )  # fmt: skip
-@click.option("--animals", type=click.IntRange(100, 100_000_000), default=3000, show_default=True)
-@click.option("--years", type=click.IntRange(2, 1000), default=10, show_default=True)
+@click.option(
+    "--animals",
+    type=click.IntRange(100, 100_000_000),
+    help=f"Default: {ANIMALS}, or 300 in a cross.",
+)
+@click.option("--years", type=click.IntRange(2, 1000), help=f"Default: {YEARS}.")
 @click.option("--markers", type=click.IntRange(10, 10_000_000), help="Write genotypes too.")
-@click.option("--genotyped", type=click.IntRange(10), help="Default: a fifth of the animals.")
-@click.option("--chromosomes", type=click.IntRange(1, 200), help="Of a Morgan each. Default: 30.")
-@click.option("--qtl", type=click.IntRange(1, 100_000), help="Default: 1500.")
+@click.option("--genotyped", type=click.IntRange(10), help="Default: a fifth, or all of a cross.")
+@click.option(
+    "--chromosomes",
+    type=click.IntRange(1, 200),
+    help="Of a Morgan each. Default: 30, or 10 in a cross.",
+)
+@click.option("--qtl", type=click.IntRange(1, 100_000), help="Default: 1500, or 3 in a cross.")
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 @click.option(
     "--output", "-o", type=FILE, default="simulated", show_default=True,
@@ -33,8 +43,8 @@ SCENARIOS = ["flock", "beef", "dairy", "pigs", "trees", "growth", "lactation"]
 @quiet_option
 def simulate(
     scenario: str,
-    animals: int,
-    years: int,
+    animals: int | None,
+    years: int | None,
     seed: int,
     output: Path,
     force: bool,
@@ -51,19 +61,31 @@ def simulate(
         if design:
             simulate_design(design, quiet, seed=seed, output=output, **options)
             return
-        from genevalcli.simulation.files import Panel, write_population
+        from genevalcli.simulation.files import Panel, write_cross, write_population
 
         given = {name: one for name, one in genomic.items() if one}
-        if given and "markers" not in given:
-            raise InputError(f"--{min(given)} goes with --markers. Add it, as in --markers 5000.")
-        config = write_population(
-            output,
-            scenario=scenario,
-            animals=animals,
-            years=years,
-            seed=seed,
-            force=force,
-            panel=Panel(**given) if given else None,
-        )
+        if scenario in CROSSES:
+            from genevalcli.simulation.crosses import CrossDesign
+
+            if years:
+                raise InputError("A cross is one generation. Remove --years.")
+            cross = CrossDesign(animals or CrossDesign.animals, **given)
+            animals = cross.animals
+            config = write_cross(output, scenario=scenario, seed=seed, force=force, design=cross)
+        else:
+            animals = animals or ANIMALS
+            if given and "markers" not in given:
+                raise InputError(
+                    f"--{min(given)} goes with --markers. Add it, as in --markers 5000."
+                )
+            config = write_population(
+                output,
+                scenario=scenario,
+                animals=animals,
+                years=years or YEARS,
+                seed=seed,
+                force=force,
+                panel=Panel(**given) if given else None,
+            )
         if not quiet:
             click.echo(f"Wrote {animals:,} animals to {output}. Next: geneval run {config}")

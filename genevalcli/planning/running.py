@@ -53,6 +53,7 @@ def simulate_design(
     if replicates == 1:
         raise InputError(f"--replicates cannot be {replicates}. Give 2 or more, or 0 for none.")
     loaded = load_config(config, overrides)
+    loaded.require_evaluation("simulate CONFIG")
     folder = None if output is None else home_expanded(output)
     with thread_limit(threads), loaded.with_lines():
         with clock.stage("read"):

@@ -16,6 +16,7 @@ from genevalcli.report.sections import (
     genotypes,
     model,
     parameters,
+    qtl,
     reliability,
     residuals,
     structure,
@@ -39,6 +40,12 @@ SECTIONS: dict[str, Callable[[Run], Section | None]] = {
     "convergence": convergence.convergence,
     "model": model.model_and_inputs,
 }
+SCAN_SECTIONS: dict[str, Callable[[Run], Section | None]] = {
+    "profiles": qtl.profiles,
+    "peaks": qtl.peaks,
+    "typing": qtl.typing,
+    "model": model.model_and_inputs,
+}
 LONGEST_LABEL = 80
 # Control characters, halves of characters, and what would turn the direction of later text.
 UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,7 +54,7 @@ RIGHT_TO_LEFT = re.compile("{0}+(?: +{0}+)*".format("[\u0590-\u08ff\ufb1d-\ufdff
 
 def render(run: Run) -> str:
     sections = {}
-    for anchor, make in SECTIONS.items():
+    for anchor, make in (SCAN_SECTIONS if run.record["method"] == "qtl" else SECTIONS).items():
         with spared(f"The report's section on {anchor}", run.record):
             if section := make(run):
                 sections[anchor] = section

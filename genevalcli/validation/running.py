@@ -69,6 +69,7 @@ def validate(
     splitting = Splitting(time, None if cutoff is None else str(cutoff), folds, by, seed)
     check_number("--replicates", replicates, FEWEST_REPLICATES, whole=True)
     loaded = load_config(config, overrides)
+    loaded.require_evaluation("validate")
     folder = output_folder(loaded, output)
     if folder and output is None:
         folder = Path(f"{folder if folder.name else folder.absolute()}.validation")
