@@ -2,6 +2,7 @@
 
 from genevalcli.config.marker_model_conflicts import marker_model_conflicts
 from genevalcli.config.monte_carlo_conflicts import monte_carlo_conflicts
+from genevalcli.config.nonlinear_conflicts import nonlinear_conflicts
 from genevalcli.config.qtl_conflicts import qtl_conflicts
 from genevalcli.config.schema import (
     Config,
@@ -43,6 +44,7 @@ def conflicts(config: Config) -> Faults:
         yield ("model", "residual", "variance"), "a variance for each class needs `by: COLUMN`."
     yield from serial_conflicts(config)
     yield from trait_conflicts(config)
+    yield from nonlinear_conflicts(config)
     yield from _method(config)
 
 

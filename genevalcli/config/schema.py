@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from genevalcli.config.genotypes import GenotypeSource
 from genevalcli.config.markers import MarkerSettings
 from genevalcli.config.merit import BaseSettings, ExtraColumns, Indices
+from genevalcli.config.nonlinear import TraitCurve
 from genevalcli.config.priors import Prior
 from genevalcli.config.qtl import QtlSettings
 from genevalcli.config.sampling import GibbsSettings
@@ -20,12 +21,16 @@ from genevalcli.config.types import (
     AnyCase,
     Codes,
     Count,
+    Interval,
     Listed,
     Matrix,
     MayBeEmpty,
     Name,
     Names,
+    Numbers,
     Section,
+    Sums,
+    Times,
     WhenMissing,
     default_section,
     short_for,
@@ -40,8 +45,6 @@ MAX_CATEGORIES = 50
 MAX_ORDER = 12
 
 Order = Annotated[int, Field(ge=0, le=MAX_ORDER)]
-Numbers = Annotated[list[float], Listed]
-Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
 Category = Annotated[Name, BeforeValidator(lambda one: str(one) if isinstance(one, bool) else one)]
 Estimate = Annotated[Literal["estimate"], AnyCase]
 FileOnly = Annotated[TableSource, short_for("file")]
@@ -98,6 +101,7 @@ class Trait(Section):
     lower: Name | None = None
     upper: Name | None = None
     exposure: Name | None = None
+    curve: TraitCurve | None = None
 
     @property
     def categorical(self) -> bool:
@@ -145,8 +149,8 @@ class Covariate(Shape):
 class Curve(Shape):
     column: Name | None = None
     columns: Annotated[Names, Field(min_length=1)] | None = None  # the functions' own values
-    at: Annotated[Numbers, Field(max_length=100)] = []
-    sums: Annotated[dict[Name, Interval], Field(max_length=100)] = {}
+    at: Times = []
+    sums: Sums = {}
 
 
 class Maternal(Section):
@@ -243,6 +247,11 @@ class ModelSettings(Section):
         default_section(Residual)
     )
     variances: FileOnly | None = None
+
+    @property
+    def curve(self) -> TraitCurve | None:
+        """The nonlinear curve, whose trait is then the only one."""
+        return self.traits[0].curve
 
 
 class Contrast(Section):

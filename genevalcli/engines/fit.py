@@ -31,15 +31,23 @@ class Inverse:
 
 
 @dataclass(frozen=True)
+class CurveSolutions:
+    parameters: Estimates  # by subject and parameter, as `FirstStage.in_user_units` gives them
+    fixed: Estimates  # the rows of the first stage's `fixed_report`
+    weights: Floats | None = None  # by subject, if their individual effects are Student-t
+
+
+@dataclass(frozen=True)
 class Solutions:
     fixed: Estimates  # the rows of `Model.fixed_report`, in the user's units
     random: list[Estimates]  # by level, the rows of `RandomTerm.outputs`
     inverse: Inverse | None = None  # kept only where there are markers to test
+    curves: CurveSolutions | None = None  # with a first stage
 
 
 @dataclass(frozen=True)
 class Variances:
-    matrices: list[Floats2]  # as in `Model.covariances`
+    matrices: list[Floats2]  # as in `Model.all_covariances`
     boundary: list[Flags2] | None = None
     # Independent directions of the estimates' error, each one standard deviation long: for
     # every matrix, an array by direction, component and component.

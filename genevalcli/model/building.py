@@ -1,8 +1,9 @@
 """Put the model together from a config and its records."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,9 @@ from genevalcli.model.weighting import weighted
 from genevalcli.pedigree.base import late_unknown_parents
 from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
 
+if TYPE_CHECKING:
+    from genevalcli.model.nonlinear.description import CurveOf
+
 # The share of the phenotypic variance that the random effects start with, together.
 START_SHARE = 0.3
 
@@ -54,6 +58,7 @@ class Description:
     checksums: dict[str, str]
     warnings: list[str]
     extreme: list[ExtremeLevels]
+    first_stage: "CurveOf | None" = None
 
     @property
     def traits(self) -> list[str]:
@@ -67,9 +72,25 @@ class Known(NamedTuple):
     levels: dict[str, RandomLevels]  # by effect
 
 
+class Stage(NamedTuple):
+    """One of a nonlinear curve's two models, whose response is only a starting value."""
+
+    residual: ResidualOf
+    # The SDs and correlations, from the centred response and the fixed designs.
+    spread: Callable[[Floats2, list[TraitDesign]], tuple[Floats, Floats2]]
+
+
 def build_model(
-    config: Config, records: Records, folder: Path, known: Known | None = None
+    config: Config,
+    records: Records,
+    folder: Path,
+    known: Known | None = None,
+    stage: Stage | None = None,
 ) -> tuple[Model, Description]:
+    if config.model.curve and not stage:
+        from genevalcli.model.nonlinear.building import build_stages
+
+        return build_stages(config, records, folder, known)
     traits, observed = records.traits.names, records.observed
     inheritance, warnings = None, []
     if config.pedigree and records.pedigree:
@@ -94,7 +115,7 @@ def build_model(
     ]
     _check_tails(effects)
     warnings += [text for one in effects for text in one.levels.warnings]
-    residual = residual_of(config, records)
+    residual = stage.residual if stage else residual_of(config, records)
     source = config.model.variances
     earlier = EarlierVariances.read(source, folder) if source else None
 
@@ -112,7 +133,9 @@ def build_model(
     means[unitless] = 0
     centred = np.subtract(latent, means, out=latent)
     ranks = np.array([one.free.sum() for one in designs])
-    if config.method == "blup":
+    if stage:
+        scales, correlations = stage.spread(centred, designs)
+    elif config.method == "blup":
         scales, correlations = _given_scales(effects, unscaled, given, traits), np.eye(len(traits))
     else:
         scales, correlations = _phenotypic_spread(

@@ -18,6 +18,7 @@ from genevalcli.model.priors import InverseWishart
 from genevalcli.model.relationship import Relationship
 
 if TYPE_CHECKING:
+    from genevalcli.model.nonlinear.form import FirstStage
     from genevalcli.model.serial.form import Serial
 
 # The smallest eigenvalues that the equations are built with; anything less counts as zero.
@@ -221,11 +222,13 @@ class Model:
     group_base: GroupBase | None = None
     outcomes: list[Outcome] = field(default_factory=list)  # in the order of their traits
     merit: int | None = None  # the random term that animals are ranked on
+    # With a nonlinear curve, this model's records are the subjects, and its traits the parameters.
+    first_stage: "FirstStage | None" = None
 
     @property
     def gaussian(self) -> bool:
         """Whether one set of linear equations gives the effects at given variances."""
-        return not (self.outcomes or self.heavy_tailed)
+        return not (self.outcomes or self.first_stage or self.heavy_tailed)
 
     def whitened(
         self, values: Floats | None = None, matrices: list[Floats2] | None = None
@@ -266,6 +269,11 @@ class Model:
     def covariances(self) -> list[Covariance]:
         """In the order that every list of matrices follows: random effects, then the residual."""
         return [term.covariance for term in self.random] + self.residual.covariances
+
+    @property
+    def all_covariances(self) -> list[Covariance]:
+        """Those that a fit reports: any first stage's follow."""
+        return self.covariances + (self.first_stage.model.covariances if self.first_stage else [])
 
     @property
     def observed(self) -> Flags2:

@@ -42,6 +42,8 @@ def animal_columns(config: Config) -> list[str]:
 
 def individual_column(config: Config) -> str | None:
     """The column that says whose record a row is, if an effect uses it."""
+    if config.model.curve and config.model.curve.subject:
+        return config.model.curve.subject
     candidates = []
     for name, effect in config.model.random.items():
         column, *others = effect_columns(name, effect)
@@ -77,7 +79,8 @@ def needs(config: Config) -> list[Need]:
             raise SettingError(
                 need.key, f"`{need.name}` must be one column. Define it in `data.derive`."
             )
-    return found
+    # A term on some of a curve's parameters bears on every record.
+    return [replace(need, traits=None) for need in found] if config.model.curve else found
 
 
 def _needs(config: Config) -> Iterator[Need]:
@@ -93,6 +96,12 @@ def _needs(config: Config) -> Iterator[Need]:
     for index, trait in enumerate(model.traits):
         if trait.exposure:
             yield numbers(("model", "traits", index, "exposure"), trait.exposure, [trait.name])
+    if curve := model.curve:
+        place: Key = ("model", "traits", 0, "curve")
+        if not (subject := individual_column(config)):
+            raise SettingError(place, "say whose curve each record is on, as `subject: COLUMN`.")
+        yield numbers((*place, "column"), curve.column, None)
+        yield labels((*place, "subject"), subject, None, "drop")
     for index, one in enumerate(model.fixed):
         yield labels(("model", "fixed", index), one.term, one.traits, one.missing)
     for index, covariate in enumerate(model.covariates):
