@@ -58,7 +58,8 @@ def test_a_run_writes_the_documented_files_and_the_api_agrees(geneval, tmp_path)
 def test_every_example_runs_quietly(geneval, tmp_path, config):
     done = geneval("run", config, "--output", "out", "--quiet")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    values = pd.read_csv(tmp_path / "out/breeding_values.csv").filter(regex="^(ebv|se|rel)_")
+    name = "qtl_peaks" if config.stem.startswith("qtl") else "breeding_values"
+    values = pd.read_csv(tmp_path / f"out/{name}.csv").filter(regex="^(ebv_|se_|rel_|lod)")
     assert values.notna().all(axis=None)
 
 
