@@ -36,7 +36,9 @@ def variance_tables(
         draws = np.array([one.value for one in found])
         numbers = summarise(draws)
         names = [one.name for one in found if not one.times]
-        tables["samples"] = _samples(names, draws[~on_curve], np.asarray(variances.draw_iterations))
+        tables["samples"] = samples_table(
+            names, draws[~on_curve], np.asarray(variances.draw_iterations)
+        )
     else:
         errors = standard_errors(definitions, variances)
         errors = np.where(
@@ -112,7 +114,7 @@ def standard_errors(definitions: Definitions, variances: Variances) -> Floats:
     return np.where(lengths > 1e-7 * np.abs(values).max(axis=(1, 2), initial=0), lengths, np.nan)
 
 
-def _samples(names: list[str], draws: Floats3, iterations: np.ndarray) -> pa.Table:
+def samples_table(names: list[str], draws: Floats3, iterations: np.ndarray) -> pa.Table:
     chains = draws.shape[1]
     return pa.table(
         {

@@ -57,11 +57,28 @@ def _evenly(count: int, most: int) -> np.ndarray:
 
 
 def _chains(run: Run, text: str) -> list[Block]:
+    rows = [row | {"parameter": VARIANCE} for row in run.rows("variance_components")]
+    rows = [
+        row | {"name": _name(row), "title": _title(row)}
+        for row in rows + run.rows("genetic_parameters")
+        if row["ess"] is not None
+    ]
+    usual = [
+        row
+        for parameter in ORDER
+        for row in rows
+        if row["parameter"] == parameter
+        and (parameter != VARIANCE or row["trait1"] == row["trait2"])
+    ]
+    usual += [row for row in rows if row["parameter"] in ("threshold", "degrees_of_freedom")]
+    return chain_blocks(run, text, rows, usual)
+
+
+def chain_blocks(run: Run, text: str, rows: list[Row], usual: list[Row]) -> list[Block]:
+    """Traces of the `usual` and the slowest rows. Each has a `title`, and its `name` in samples."""
     from genevalcli.chains.pool import LEAST_ESS, WORST_RHAT
 
     samples = run.tables["samples"]
-    rows = [row | {"parameter": VARIANCE} for row in run.rows("variance_components")]
-    rows = [row for row in rows + run.rows("genetic_parameters") if row["ess"] is not None]
     text += f" The first {run.record['burn_in']:,} of each "
     text += f"were burn-in, and {counted(len(samples), 'draw')} were kept."
     if not rows:
@@ -72,39 +89,32 @@ def _chains(run: Run, text: str) -> list[Block]:
         f"the largest R-hat is {max(row['rhat'] or 1 for row in rows):.3f} (at most {WORST_RHAT}). "
         "Chains that have mixed overlap, with no drift."
     )
-    usual = [
-        row
-        for parameter in ORDER
-        for row in rows
-        if row["parameter"] == parameter
-        and (parameter != VARIANCE or row["trait1"] == row["trait2"])
-    ]
-    usual += [row for row in rows if row["parameter"] in ("threshold", "degrees_of_freedom")]
     # In a run that failed, what failed comes first.
     ordered = [*usual[: MOST_TRACED - SLOWEST], *slowest]
     chosen = {
-        _name(row): row for row in (ordered if run.record["converged"] else slowest + ordered)
+        row["name"]: row for row in (ordered if run.record["converged"] else slowest + ordered)
     }
-    figures = [
-        one for name, row in chosen.items() for one in _trace_and_density(samples, name, row)
-    ]
+    figures = [one for row in chosen.values() for one in _trace_and_density(samples, row)]
     return [text, Gallery(figures, 10, paired=True)]
+
+
+def _title(row: Row) -> str:
+    kind = row["parameter"]
+    kind = "covariance" if kind == VARIANCE and row["trait1"] != row["trait2"] else kind
+    title = f"{capitalised(kind)} ({row['effect']})" if row["effect"] else kind
+    return title + f": {traits_of(row)}" * bool(row["trait1"])
 
 
 def _name(row: Row) -> str:
     return Quantity(row["parameter"], row["effect"], row["trait1"], row["trait2"], np.zeros(0)).name
 
 
-def _trace_and_density(samples: pa.Table, name: str, row: Row) -> tuple[Figure, Figure]:
-    chains = samples["chain"][-1].as_py()
-    draws = samples[name].to_numpy().reshape(chains, -1)
+def _trace_and_density(samples: pa.Table, row: Row) -> tuple[Figure, Figure]:
+    title, chains = row["title"], samples["chain"][-1].as_py()
+    draws = samples[row["name"]].to_numpy().reshape(chains, -1)
     iterations = samples["iteration"].to_numpy()[: draws.shape[1]]
     shown = draws[:MOST_CHAINS]
     kept = _evenly(len(iterations), min(MOST_POINTS, ALL_DRAWS // len(shown)))
-    kind = row["parameter"]
-    kind = "covariance" if kind == VARIANCE and row["trait1"] != row["trait2"] else kind
-    title = f"{capitalised(kind)} ({row['effect']})" if row["effect"] else kind
-    title += f": {traits_of(row)}" * bool(row["trait1"])
 
     marks = [
         Marks("line", iterations[kept], own[kept], f"c{at} trace") for at, own in enumerate(shown)
