@@ -1,11 +1,11 @@
 """Effective samples of heritability a second, beside MCMCglmm."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-from harness import AGAINST_BARS, REPEATS, Bench, Row, table, timed
+from effective_sizes import mcmcglmm
+from harness import AGAINST_BARS, REPEATS, Bench, Row, table
 
 BINARY = (
     "model.traits=[{name: binary, type: binary}]",
@@ -28,8 +28,7 @@ def effective_samples(bench: Bench) -> Iterator[Row]:
         ("Gaussian", "gaussian", (), 100),
         ("binary, with random herd classes", "threshold", BINARY, 20),
     ):
-        peer = (bench.peer("Rscript"), bench.scripts / "mcmcglmm.R", config.parent, family)
-        theirs = json.loads(timed(*peer)[1])["ess_per_second"]
+        theirs = mcmcglmm(bench, family)["ess_per_second"]
         runs = [
             sampled(bench, config, *changes, f"gibbs.seed={seed}") for seed in range(1 + REPEATS)
         ]
