@@ -165,7 +165,7 @@ class DirectEquations:
 
     def leverages(self, system: System) -> Floats3:
         """After inversion, B C⁻¹ B' for each record."""
-        factor, each = self.factor, np.arange(self._design.shape[0], dtype=np.uint32)
+        factor, each = self.factor, np.arange(system.design.shape[0], dtype=np.uint32)
         sums = RecordSums(system.design, factor.analysis, each, factor.threads)
         precisions = system.precisions[system.model.residual.pattern]
         return sums.traces(system.loadings, precisions, factor.values)[0]

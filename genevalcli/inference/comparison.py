@@ -122,6 +122,12 @@ def _read(folder: Path) -> _Fit:
         raise InputError(
             f"{folder} is from Monte Carlo REML, which gives no likelihood. Use `algorithm: ai`."
         )
+    if record.get("algorithm") == "two-step":
+        raise InputError(
+            f"{folder} has a nonlinear curve. Its likelihood is that of records linearised around "
+            "its own fit, so no other run's can be set against it. Compare the residual variances "
+            "and the reports' residuals, and test fixed effects with `inference.tests`."
+        )
     if not converged:
         raise InputError(f"{folder} did not converge, so its likelihood is not its maximum.")
     if priors:

@@ -26,7 +26,7 @@ from genevalcli.engines.costs import (
     require_fit,
     spare_for,
 )
-from genevalcli.engines.fit import Fit
+from genevalcli.engines.fit import Fit, Variances
 from genevalcli.engines.gibbs_costs import gibbs_cost
 from genevalcli.engines.monte_carlo.costs import forecast_monte_carlo
 from genevalcli.engines.monte_carlo.estimation import monte_carlo_reml
@@ -75,10 +75,10 @@ class Optimum:
 def forecast_reml(model: Model, design: Design, options: RemlOptions) -> Forecast:
     if options.algorithm == "monte-carlo":
         return forecast_monte_carlo(model, design, options.samples)
-    return _forecast_search(_searched(model), model, options)
+    return _forecast_search(searched(model), model, options)
 
 
-def _searched(model: Model) -> Model:
+def searched(model: Model) -> Model:
     """Without uninformative animals, if they are enough to pay for a last pass with them all."""
     kept = informative_levels(model)
     lost = sum(int((~own).sum()) * term.width for own, term in zip(kept, model.random, strict=True))
@@ -118,7 +118,7 @@ def reml(
     if options.algorithm == "monte-carlo":
         require_fit(forecast_reml(model, Design(model), options), model)
         return monte_carlo_reml(model, options, final_solve, checkpoints), None
-    whole, model, restricted = model, _searched(model), options.likelihood == "restricted"
+    whole, model, restricted = model, searched(model), options.likelihood == "restricted"
     # Where the last solve needs more than the search does, its refusal should not wait.
     insisted = final_solve.solver == "direct" or final_solve.reliability == "exact"
     if (model is not whole and insisted) or (
@@ -151,7 +151,7 @@ def reml(
     rounds = islice(search.rounds(start), max(options.max_iterations - first, 0) + 1)
     with progress("REML iteration", every_step=True) as report:
         for iterations, last in enumerate(rounds, first):
-            checkpoints.offer(PART, partial(_state, search, last, iterations), insist=True)
+            checkpoints.offer(PART, partial(search_state, search, last, iterations), insist=True)
             report(iterations, Reading("log-likelihood", last.point.log_likelihood))
 
     point = last.point
@@ -160,12 +160,7 @@ def reml(
         plain = whole.whitened(variances.estimate(SERIAL), variances.matrices)
         fit = blup(plain, final_solve, variances.matrices, checkpoints)
     else:
-        inverted = None if final_solve.reliability == "none" else likelihood.equations
-        if inverted and not restricted:
-            inverted.factor.invert()
-        solutions = read_solutions(point.system, point.solution, inverted, variances.matrices)
-        details = {"solver": "direct", "reliability": "exact" if inverted else "none"}
-        fit = Fit(solutions, variances, True, 1, details=details)
+        fit = effects_at(Optimum(likelihood, last), variances, final_solve)
         if isinstance(likelihood, DenseLikelihood):
             fit.tallied.update(likelihood.marker_effects(point, variances.matrices[0]))
     unfinished = (
@@ -187,6 +182,17 @@ def reml(
         warnings=fit.warnings + [unfinished] * (not last.converged),
     )
     return fit, Optimum(likelihood, last)
+
+
+def effects_at(optimum: Optimum, variances: Variances, final_solve: BlupOptions) -> Fit:
+    """From the search's last factor."""
+    likelihood, point = optimum.likelihood, optimum.last.point
+    inverted = None if final_solve.reliability == "none" else likelihood.equations
+    if inverted and not likelihood.restricted:
+        inverted.factor.invert()
+    solutions = read_solutions(point.system, point.solution, inverted, variances.matrices)
+    details = {"solver": "direct", "reliability": "exact" if inverted else "none"}
+    return Fit(solutions, variances, True, 1, details=details)
 
 
 def _likelihood(
@@ -226,10 +232,10 @@ def solves_again(options: RemlOptions, final_solve: BlupOptions) -> bool:
 
 def prunes(model: Model) -> bool:
     """Whether the search leaves out some animals, so that a run of BLUP has to follow it."""
-    return _searched(model) is not model
+    return searched(model) is not model
 
 
-def _state(search: Search, last: Round, iteration: int) -> State:
+def search_state(search: Search, last: Round, iteration: int) -> State:
     return {"theta": last.point.theta, "iteration": iteration, "newton": search.algorithm == "ai"}
 
 
