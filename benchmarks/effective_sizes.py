@@ -49,7 +49,8 @@ def scaling_row(
     return (
         f"{job}, an iteration, {10 * ANIMALS:,} animals", f"{1e3 * large:.1f} ms ({second})",
         f"{1e3 * small:.2f} ms ({first}, {ANIMALS:,} animals)",
-        f"{large / small:.1f} times as long", f"at most {MOST_GROWTH}", large <= MOST_GROWTH * small,
+        f"{large / small:.1f} times as long", f"at most {MOST_GROWTH}",
+        large <= MOST_GROWTH * small,
     )  # fmt: skip
 
 
