@@ -52,7 +52,7 @@ def exact_scan(
     """`spread` has any further directions of the solution's error, each one SD long."""
     from scipy.special import ndtr
 
-    term, index, system = model.random[at], len(model.fixed) + at, inverse.system
+    term, index, system = model.random[at], len(inverse.system.model.fixed) + at, inverse.system
     genotyped = term.relationship.genomic
     assert genotyped
     loadings, matrix = term.outputs @ system.loadings[index], genotyped.matrix

@@ -23,6 +23,11 @@ log = logging.getLogger(__name__)
 def scores_of(run: StoredRun) -> tuple[dict[str, Any], pa.Table | None]:
     if scores := run.record["posterior"].get("scores"):
         return scores, None if "integrated" in scores else run.table("record_scores")
+    if any(trait.get("curve") for trait in run.record["config"]["model"]["traits"]):
+        raise InputError(
+            f"{run.folder} has a nonlinear curve, for which there are no scores. Compare the "
+            "residual variances and the reports' residuals."
+        )
     log.info("Scoring %s. With `gibbs.scores: true` the run would do this once.", run.folder)
     try:
         config, model, description = _rebuilt(run)

@@ -1,0 +1,1 @@
+"""Engines for nonlinear curves: the linearised method here, and MCMC in `mcmc`."""
