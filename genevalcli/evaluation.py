@@ -140,6 +140,13 @@ def fit_model(
         solving = replace(
             solving, start=partial(earlier_effects, prepared.start, model, prepared.description)
         )
+    if model.first_stage and method != "gibbs":
+        from genevalcli.engines.nonlinear.alternation import two_step
+        from genevalcli.engines.nonlinear.mode import curve_mode
+
+        if method == "reml":
+            return two_step(model, searching, solving, checkpoints)
+        return curve_mode(model, solving, checkpoints=checkpoints)
     if method == "blup" and not model.gaussian:
         return posterior_mode(model.whitened(), solving, checkpoints=checkpoints)
     if method == "reml" and not model.gaussian:

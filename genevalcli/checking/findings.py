@@ -145,10 +145,20 @@ def _forecast(prepared: Prepared) -> Forecast:
             return forecast
         return replace(forecast, cost=identification(model)[1].then(forecast.cost))
 
+    if curved := model.first_stage:
+        from genevalcli.engines.nonlinear.alternation import forecast_two_step
+        from genevalcli.engines.nonlinear.linearising import Stages
+        from genevalcli.engines.nonlinear.mode import forecast_curve_mode
+
+        model = Stages(model).linearised(model.response)
     whitened = model.whitened()
     design = Design(whitened)
     system = System(whitened, design, [one.start for one in model.covariances])
-    if not model.gaussian:
+    if curved and config.method == "blup":
+        forecast = forecast_curve_mode(prepared.model, solving)
+    elif curved:
+        forecast = forecast_two_step(prepared.model, searching, solving)
+    elif not model.gaussian:
         forecast = (forecast_mode if config.method == "blup" else forecast_laplace)(system, solving)
     elif config.method == "blup":
         forecast = forecast_blup(system, solving)

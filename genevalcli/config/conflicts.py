@@ -1,5 +1,6 @@
 """Settings that are each valid but do not go together."""
 
+from genevalcli.config.curve_request_conflicts import curve_request_conflicts
 from genevalcli.config.marker_model_conflicts import marker_model_conflicts
 from genevalcli.config.monte_carlo_conflicts import monte_carlo_conflicts
 from genevalcli.config.nonlinear_conflicts import nonlinear_conflicts
@@ -45,6 +46,7 @@ def conflicts(config: Config) -> Faults:
     yield from serial_conflicts(config)
     yield from trait_conflicts(config)
     yield from nonlinear_conflicts(config)
+    yield from curve_request_conflicts(config)
     yield from _method(config)
 
 

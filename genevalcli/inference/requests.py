@@ -37,8 +37,9 @@ class Answers:
 class Inference:
     def __init__(self, config: Config, model: Model, description: Description) -> None:
         self._config, self._model, self._description = config, model, description
+        normal = not (model.outcomes or any(one.tails for one in model.all_covariances))
         for name in ("intervals", "residuals"):
-            if getattr(config.inference, name) and not model.gaussian:
+            if getattr(config.inference, name) and not normal:
                 raise SettingError(
                     ("inference", name),
                     f"`{name}` hold only where every trait and effect is Gaussian. Remove it. "
@@ -53,27 +54,29 @@ class Inference:
         self, definitions: Definitions, fit: Fit, optimum: Optimum | Curvature | None
     ) -> Answers:
         settings, description = self._config.inference, self._description
-        answers = Answers()
+        answers, model = Answers(), self._model
+        if isinstance(optimum, Curvature) and optimum.system.model.gaussian:  # A curve, linearised.
+            model, optimum = optimum.system.model, None
         if isinstance(optimum, Curvature):
             if settings.tests or any(self._rows.values()):
                 system = optimum.system
-                equations = DirectEquations(
-                    system.model, system.design, self._analysis(system.design)
-                )
+                analysis = _analysis(system.model, system.design)
+                equations = DirectEquations(system.model, system.design, analysis)
                 equations.factorise(system)
                 at_mode = Combinations(description, equations, optimum.solution, optimum.spread)
                 answers.tables.update(self._fixed_tables(at_mode))
             return answers
         if settings.tests or settings.residuals or any(self._rows.values()):
-            likelihood = optimum.likelihood if optimum else self._at_given_variances()
+            likelihood = optimum.likelihood if optimum else _at_given_variances(model.whitened())
             point = likelihood.evaluate(
                 optimum.last.point.theta if optimum else likelihood.parameters.start
             )
             combinations = EstimatedCombinations(description, likelihood, point, fit.variances)
             answers.tables.update(self._fixed_tables(combinations))
             if settings.residuals:
+                curve = description.first_stage
                 answers.tables["residuals"], warnings = residual_table(
-                    self._config, description, likelihood, point
+                    self._config, curve.description if curve else description, likelihood, point
                 )
                 answers.warnings.extend(warnings)
         if settings.intervals and optimum and fit.converged:
@@ -92,13 +95,14 @@ class Inference:
                     estimate_rows(combinations, self._description, rows, name == "contrasts"),
                 )
 
-    def _at_given_variances(self) -> Likelihood:
-        model = self._model.whitened()
-        design = Design(model)
-        return Likelihood(model, design, self._analysis(design))
 
-    def _analysis(self, design: Design) -> Analysis:
-        analysis = analyse_equations(with_unequal_weights(self._model), design)
-        needed = reml_cost(self._model, analysis, rounds=1).beside(unmade_cost(self._model)).memory
-        require_memory(needed, "Factorising these equations", "Remove `inference`.")
-        return analysis
+def _at_given_variances(model: Model) -> Likelihood:
+    design = Design(model)
+    return Likelihood(model, design, _analysis(model, design))
+
+
+def _analysis(model: Model, design: Design) -> Analysis:
+    analysis = analyse_equations(with_unequal_weights(model), design)
+    needed = reml_cost(model, analysis, rounds=1).beside(unmade_cost(model)).memory
+    require_memory(needed, "Factorising these equations", "Remove `inference`.")
+    return analysis

@@ -107,6 +107,12 @@ def _measured(table: Table, name: str, notes: list[str]) -> Flags:
 
 def _refuse_unsupported(config: Config) -> None:
     model = config.model
+    if model.curve:
+        raise SettingError(
+            ("model", "traits", 0, "curve"),
+            "what a nonlinear curve can show depends on its mean parameters, which a plan does "
+            "not give. Plan a random regression, or use `--scenario growth` or `lactation`.",
+        )
     for at, trait in enumerate(model.traits):
         if trait.type != "gaussian":
             raise SettingError(

@@ -46,6 +46,13 @@ def refuse_structure(config: Config, reason: str) -> None:
 
 def refuse_unsupported(config: Config) -> None:
     model = config.model
+    if model.curve:
+        raise SettingError(
+            ("model", "traits", 0, "curve"),
+            "validation's expectations and intervals hold for records that are linear in the "
+            "effects, and not for a nonlinear curve. Validate a random regression on these "
+            "records, or `geneval compare` two runs, one with earlier records only.",
+        )
     if not any(one.genetic for one in model.random.values()):
         raise SettingError(
             ("model", "random"),

@@ -168,6 +168,10 @@ class MarkerAnalysis:
             exact = BlupOptions("direct", "exact", self._config.blup.max_iterations)
             if model.gaussian:
                 fit = blup(model, exact, matrices)
+            elif model.first_stage:
+                from genevalcli.engines.nonlinear.mode import curve_mode
+
+                fit, optimum = curve_mode(model, exact, matrices, fit.variances.estimate(SERIAL))
             else:
                 fit, optimum = posterior_mode(model, exact, matrices)
             effects = {
