@@ -266,7 +266,7 @@ def _structure_lifted(small: dict[str, Any], large: dict[str, Any]) -> int | Non
         own, other = (one.get(name, {}).get("values", []) for one in (small, large))
         if own and small[name]["of"] != large.get(name, {}).get("of"):
             return None
-        if own != other and (set(other) != {FREE} or own.count(FREE) > len(other)):
+        if own != other and (set(other) != {FREE} or len(own) > len(other)):
             return None
     without = [one.get("ar1", {}).get("values", [None]) == [None] for one in (small, large)]
     return int(without == [True, False])

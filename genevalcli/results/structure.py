@@ -83,8 +83,8 @@ def structure_signature(model: Model, free: str) -> dict[str, Any]:
         of = f"{series.follows.sum()} {np.log(series.gaps[series.follows]).sum():.8g}"
         found["ar1"] = {"of": of, "values": [free if serial.free[0] else held]}
     if trend := serial.trend:
-        slopes = [float(f"{one:.8g}") for one in serial.start[serial.coefficients] / trend.units]
-        values = [free] * trend.degree if serial.free[-1] else [*slopes, trend.at]
+        slopes = serial.start[serial.coefficients] / trend.units
+        values = [free if serial.free[-1] else f"{one:.8g} from {trend.at:.8g}" for one in slopes]
         found["sd"] = {"of": trend.column.casefold(), "values": values}
     return found
 
