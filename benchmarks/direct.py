@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import AGAINST_BARS, REPEATS, Bench, Row, table, timed
+from harness import AGAINST_BARS, GENEVAL, REPEATS, Bench, Row, table, timed
 
 DPOTRF = """
 import time, numpy
@@ -57,7 +57,7 @@ def reml_threads(bench: Bench) -> Iterator[Row]:
     def solving(threads: int) -> float:
         output = bench.work / "results"
         options = "--quiet", "--output", output, "--threads", threads
-        timed(sys.executable, "-m", "genevalcli", "run", config, *options)
+        timed(*GENEVAL, "run", config, *options)
         return float(json.loads((output / "run.json").read_text())["seconds"]["fit"])
 
     one, two = map(min, zip(*((solving(1), solving(2)) for _ in range(REPEATS)), strict=True))

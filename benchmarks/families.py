@@ -1,6 +1,5 @@
 """Each family of models at two sizes, and what groups add to the time."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from harness import REPEATS, Bench, Row, table, timed
+from harness import GENEVAL, REPEATS, Bench, Row, table, timed
 
 SIZES = (10_000, 100_000)
 DOMINANCE = [
@@ -56,7 +55,7 @@ def scenario(bench: Bench, name: str, animals: int) -> Path:
     folder = bench.work / f"{name}-{animals}-{bench.seed}"
     if not folder.exists():
         options = ("--scenario", name, "--animals", animals, "--seed", bench.seed)
-        timed(sys.executable, "-m", "genevalcli", "simulate", *options, "--output", folder)
+        timed(*GENEVAL, "simulate", *options, "--output", folder)
         if name == "flock":
             _write_derived_files(folder)
     return folder / "config.yaml"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from families import scenario
 from floors import Equations, Rates, reading, writing
-from harness import Bench, Row, table, timed
+from harness import GENEVAL, Bench, Row, table, timed
 from shapes import SHAPES, shaped
 
 BAR = 3
@@ -150,5 +150,5 @@ def _commands(bench: Bench, animals: int) -> Iterator[tuple[str, list, Callable[
         shared = ("-q", "--set", "model.fixed=[sex]")
         fits = [folder / "full", folder / "reduced"]
         for fit, more in zip(fits, (["--set", "model.random.hys.column=hys"], []), strict=True):
-            timed(sys.executable, "-m", "genevalcli", "run", config, "-o", fit, *shared, *more)
+            timed(*GENEVAL, "run", config, "-o", fit, *shared, *more)
         yield "`compare`", ["compare", *fits], lambda: 0.0

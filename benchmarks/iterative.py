@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.csv
-from harness import AGAINST_BARS, REPEATS, TRUE_GENETIC, Bench, Row, table, timed
+from harness import AGAINST_BARS, REPEATS, TRUE_GENETIC, Bench, Row, run_command, table, timed
 
 MILLION = 1_000_000
 
@@ -32,14 +31,10 @@ def _run(bench: Bench, animals: int, traits: int, threads: int = 2, ranks: int =
     """The best of the repeats, each into an empty folder."""
     config = bench.config(animals, traits, "blup", blup={"reliability": "none"})
     folder = bench.work / f"blup-{ranks}-ranks"
-    command = [sys.executable, "-m", "genevalcli", "run", config, "--quiet", "--output", folder]
-    if ranks > 1:
-        mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
-        command = [mpiexec, "-n", ranks, *command]
     runs = []
     for _ in range(REPEATS if animals > MILLION else REPEATS + 1):
         shutil.rmtree(folder, ignore_errors=True)
-        seconds, _ = timed(*command, "--threads", threads)
+        seconds, _ = timed(*run_command(config, folder, ranks), "--threads", threads)
         runs.append(Run(seconds, json.loads((folder / "run.json").read_text()), folder))
     return min(runs, key=lambda run: run.seconds)
 

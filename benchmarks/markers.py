@@ -1,12 +1,10 @@
 """What marker effects, their tests, `geneval predict` and simulated genotypes cost."""
 
-import sys
 from collections.abc import Iterator
 
 from genomic_populations import genomic_population
-from harness import Bench, Row, table, timed
+from harness import GENEVAL, Bench, Row, table, timed
 
-GENEVAL = (sys.executable, "-m", "genevalcli")
 MARKERS = 50_000
 FILES = {"data": "records.csv", "genotypes": "genotypes.bed"}
 

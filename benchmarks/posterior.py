@@ -3,10 +3,9 @@
 import json
 import resource
 import shutil
-import sys
 from collections.abc import Iterator
 
-from harness import Bench, Row, table, timed
+from harness import GENEVAL, Bench, Row, table, timed
 
 SIZES = (10_000,)
 # The same chains for every row, long enough to converge.
@@ -22,7 +21,7 @@ REQUESTS = {
 
 def cpu_seconds(*arguments: object) -> float:
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    timed(sys.executable, "-m", "genevalcli", *arguments, OPENBLAS_NUM_THREADS="1")
+    timed(*GENEVAL, *arguments, OPENBLAS_NUM_THREADS="1")
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 

@@ -1,11 +1,10 @@
 """`geneval select`: its time at scale, and its gain over generations beside truncation."""
 
-import sys
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from harness import AGAINST_BARS, REPEATS, Bench, Row, table, timed
+from harness import AGAINST_BARS, GENEVAL, REPEATS, Bench, Row, table, timed
 
 import genevalcli
 
@@ -32,7 +31,7 @@ def selection_at_scale(bench: Bench) -> Iterator[Row]:
     candidates = bench.work / "candidates.csv"
     records[-CANDIDATES:].to_csv(candidates, index=False)
     blup = min(bench.geneval(config)[0] for _ in range(REPEATS))
-    command = (sys.executable, "-m", "genevalcli", "select", bench.work / "results", "--quiet")
+    command = (*GENEVAL, "select", bench.work / "results", "--quiet")
     command += ("--candidates", candidates, "--output", bench.work / "selection")
     timed(*command)  # It compiles its kernels when first used.
     for name, options in PLANS.items():

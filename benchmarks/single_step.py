@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -13,7 +12,7 @@ import pandas as pd
 import yaml
 from genomic_populations import genomic_population
 from genotypes import syrk
-from harness import AGAINST_BARS, TRUE_GENETIC, Bench, Row, table, timed
+from harness import AGAINST_BARS, TRUE_GENETIC, Bench, Row, run_command, table, timed
 
 MILLION, MARKERS = 1_000_000, 50_000
 
@@ -48,12 +47,8 @@ def _run(
         settings["model"]["random"]["animal"]["relationship"] = "single-step"
     config, folder = population / "single-step.yaml", bench.work / "single-step"
     config.write_text(yaml.safe_dump(settings))
-    command = [sys.executable, "-m", "genevalcli", "run", config, "--quiet", "--output", folder]
-    if ranks > 1:
-        mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
-        command = [mpiexec, "-n", ranks, *command]
     shutil.rmtree(folder, ignore_errors=True)
-    seconds, _ = timed(*command)
+    seconds, _ = timed(*run_command(config, folder, ranks))
     values = pd.read_csv(folder / "breeding_values.csv", usecols=["animal", "ebv_y1"], index_col=0)
     return Run(seconds, json.loads((folder / "run.json").read_text()), values.ebv_y1, population)
 

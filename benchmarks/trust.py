@@ -1,11 +1,9 @@
 """Validation, the comparison of releases, and planning, each beside one run of the same config."""
 
-import sys
 from collections.abc import Iterator
 
-from harness import Bench, Row, table, timed
+from harness import GENEVAL, Bench, Row, table, timed
 
-GENEVAL = (sys.executable, "-m", "genevalcli")
 HEADER = ("Command", "Animals", "Seconds", "Times one run")
 
 
