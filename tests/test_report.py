@@ -16,7 +16,7 @@ from scipy.stats import kurtosis, skew
 
 import genevalcli
 from genevalcli import ConvergenceWarning, InputError, evaluation
-from genevalcli.report import page, residuals, writing
+from genevalcli.report import checks, page, residuals
 from genevalcli.report.blocks import number
 from genevalcli.report.plots import Axis, Marks, plot
 from genevalcli.report.run import Run
@@ -74,7 +74,7 @@ def test_an_index_leads_and_ranks_only_its_candidates():
 def test_fitted_values_are_those_of_the_equations(monkeypatch, seed, pedigree):
     seen = []
     monkeypatch.setattr(
-        evaluation, "with_checks", lambda *given: seen.append(given) or writing.with_checks(*given)
+        evaluation, "with_checks", lambda *given: seen.append(given) or checks.with_checks(*given)
     )
     config = Scenario(seed, pedigree).config("blup", given=True, inference={"residuals": True})
     results = genevalcli.run(config)
