@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import slow
 from dense import DenseModel, Effect, indicators
 from numpy.testing import assert_allclose
 from populations import Study, matrices_of, parameter
@@ -89,7 +90,7 @@ def test_standard_errors_of_functions_follow_the_delta_method():
         assert parameter(results, name, "animal", "se")[0] == pytest.approx(error, rel=1e-6)
 
 
-@pytest.mark.parametrize("traits", [1, 2, 3])
+@pytest.mark.parametrize("traits", [1, slow(2), 3])
 def test_gibbs_at_held_variances_gives_blup(traits):
     study = Study.random(4, traits)
     config = study.config(

@@ -11,7 +11,13 @@ from scipy import stats
 import genevalcli
 
 
-@pytest.mark.parametrize("seed", range(3 * len(PEDIGREES)))
+def seeds(first):
+    """Each kind of pedigree twice, and once more in `make verify`."""
+    last = first + 2 * len(PEDIGREES)
+    return [*range(first, last), *map(slow, range(last, last + len(PEDIGREES)))]
+
+
+@pytest.mark.parametrize("seed", seeds(0))
 def test_blup_by_both_solvers(seed):
     scenario = Scenario(seed)
     values, errors, prior = scenario.breeding_values(scenario.truth)
@@ -29,7 +35,7 @@ def test_blup_by_both_solvers(seed):
     assert_allclose(iterated.fixed_effects.estimate, results.fixed_effects.estimate, atol=2e-3)
 
 
-@pytest.mark.parametrize("seed", range(100, 100 + 3 * len(PEDIGREES)))
+@pytest.mark.parametrize("seed", seeds(100))
 def test_likelihoods_reach_the_dense_maximum(seed):
     scenario = Scenario(seed)
     restricted = seed % 4 > 0

@@ -67,7 +67,8 @@ def test_output_that_nobody_reads_and_foreign_letters_do_no_harm(shell, tmp_path
 def test_the_job_is_submitted_requeued_and_resumed(shell, tmp_path):
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     config["model"]["random"]["animal"]["prior"] = {"scale": 6, "df": 3000}  # to converge soon
-    config |= {"method": "gibbs", "gibbs": {"iterations": 4000, "chains": 2}}
+    config["method"] = "gibbs"
+    config["gibbs"] = {"iterations": 4000, "chains": 2, "sampler": "single-site"}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     subprocess.run(["sh", "-ec", documented("sh")], check=True, **shell)
     asked = re.fullmatch(r"--mem=(\d+)M --time=\d+ job.sh\n", (tmp_path / "sbatch.log").read_text())

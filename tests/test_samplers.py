@@ -21,17 +21,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 
 
 SAMPLERS = ["single-site", "blocked", "collapsed"]
+QUICK = [pytest.param((name, 1200), id=name) for name in SAMPLERS]
+LONG = [
+    pytest.param((name, 10_000), id=f"long {name}", marks=pytest.mark.slow) for name in SAMPLERS
+]
+# The blocked sampler's every step is also one of the others', so some cases leave it to `LONG`.
+blocked_only_long = pytest.mark.parametrize("sample", QUICK[::2] + LONG, indirect=True)
 
 
-@pytest.fixture(
-    params=[
-        *(pytest.param((name, 1200), id=name) for name in SAMPLERS),
-        *(
-            pytest.param((name, 10_000), id=f"long {name}", marks=pytest.mark.slow)
-            for name in SAMPLERS
-        ),
-    ]
-)
+@pytest.fixture(params=QUICK + LONG)
 def sample(request):
     return sampler(*request.param)
 
@@ -80,6 +78,7 @@ def test_joint_draws_at_known_variances(name, solver):
     ],
     ids=["flat", "half-t", "expanded"],
 )
+@blocked_only_long
 def test_each_kind_of_prior(sample, prior, log_prior):
     generator = np.random.default_rng(3)
     records = generator.normal(size=(14, 4)) + 0.7 * generator.normal(size=(14, 1))
@@ -129,6 +128,7 @@ def ratio_between_families():
     return means(density, variance / (1 + variance))
 
 
+@blocked_only_long
 def test_a_binary_sire_model_under_the_default_prior(sample):
     data = {"b": 1 * (np.arange(8) < CASES[:, None]).ravel(), "family": np.arange(80) // 8}
     results = sample(data, {"traits": [BINARY], "random": {"family": {}}})
@@ -220,6 +220,7 @@ def test_a_gaussian_and_a_binary_trait_with_records_missing(sample):
     assert_agrees(results.variance_components, variance_and_covariance())
 
 
+@blocked_only_long
 def test_the_residual_correlation_of_two_binary_traits(sample):
     counts = {(0, 0): 9, (0, 1): 3, (1, 0): 2, (1, 1): 6}
     first, second, angle = grid((-2, 2, 31), (-2, 2, 31), (-1.5, 1.5, 61))
@@ -273,6 +274,7 @@ def variance_and_mean_of_log_rates():
     return means(density, variance, mean)
 
 
+@blocked_only_long
 def test_counts_with_exposures(sample):
     trait = {"name": "y", "type": "count", "exposure": "days"}
     model = {"traits": [trait], "residual": {"prior": {"scale": 0.5, "df": 6}}}

@@ -89,7 +89,8 @@ def test_a_hundred_kills_at_random_moments(old, tmp_path, monkeypatch):
         shutil.rmtree(out)
         shutil.copytree(old, out)
         # Writing is a small part of a run, so half of the kills are aimed at it.
-        moment, span = chance.choice([(None, seconds), (None, seconds), (NEW, 0.02), (CURRENT, 0)])
+        aimed = chance.choice([(NEW, 0.02), (NEW, 0.02), (CURRENT, 0), (CURRENT, 0.01)])
+        moment, span = chance.choice([(None, seconds), aimed])
         process = forked(*command, "-o", out)
         while moment and not (out / moment).exists() and process.is_alive():
             time.sleep(0.0001)
@@ -126,7 +127,7 @@ def assert_failed_cleanly(status, message, out, old):
     assert contents(out) == contents(old)
 
 
-@pytest.mark.parametrize("limit", [0, 100, 5_000, 100_000, 250_000])
+@pytest.mark.parametrize("limit", [0, 100, 5_000, 100_000, 200_000])
 @pytest.mark.parametrize("interval", ["0", "1000"], ids=["checkpoint", "results"])
 def test_a_limit_on_file_size(geneval, old, tmp_path, limit, interval):
     out = shutil.copytree(old, tmp_path / "out")
