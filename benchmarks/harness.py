@@ -92,6 +92,12 @@ class Bench:
             raise FileNotFoundError(f"{self.peers / program} is absent; see `make peers`")
         return self.peers / program
 
+    def in_r(self, script: str, *arguments: object, threads: int) -> tuple[float, Any]:
+        """The wall time of one of our scripts for a peer, and the JSON that it ends with."""
+        command = (self.peer("Rscript"), ROOT / "benchmarks/peers" / script, *arguments)
+        seconds, printed = timed(*command, OPENBLAS_NUM_THREADS=str(threads))
+        return seconds, json.loads(printed.splitlines()[-1])
+
     def beside_baseline(
         self, config: Path, job: str, animals: int, traits: int
     ) -> tuple[float, float, float]:
