@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 from genevalcli.errors import InputError
 from genevalcli.io.delimited import DelimitedText, trimmed
@@ -46,7 +47,9 @@ def first_below_titles(rows: list[list[str]]) -> int:
     widths = sorted(len(trimmed(rows[line])) for line in filled)
     usual = widths[len(widths) // 2]
     tabular = sum(len(rows[line]) > 1 for line in filled) > len(filled) / 2
-    shapes = Counter(shape(cell) for row in rows for cell in row if cell)
+    shapes = Counter[str]()
+    for cell, count in Counter(chain.from_iterable(rows)).items():
+        shapes[shape(cell)] += count
 
     def is_title(row: list[str]) -> bool:
         # A founder with empty parents fills one cell too, but its ID looks like the others.
