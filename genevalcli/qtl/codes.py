@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -73,7 +74,9 @@ def _places(spellings: list[str], codes: list[str]) -> Longs:
 
 def _plain(spelling: str) -> str:
     """1.0 is 1."""
-    return re.sub(r"(?<=\d)[.,]0*$", "", spelling.casefold().replace("−", "-"))
+    with suppress(ValueError):
+        return f"{float(spelling.replace('−', '-').replace(',', '.')):.15g}"
+    return spelling.casefold()
 
 
 def _meaning(spelling: str) -> str:

@@ -16,7 +16,7 @@ from genevalcli.io.table import Table, match_name, to_flags
 
 LONGEST = 1000  # cM of one chromosome
 _HEADINGS = {
-    "marker": HEADINGS["marker"],
+    "marker": (*HEADINGS["marker"], "locus", ""),  # R leaves its row names without a title.
     "chromosome": (*HEADINGS["chromosome"], "lg", "linkagegroup", "group"),
     "position": ("cm", "poscm", "positioncm", "position", "pos"),
 }

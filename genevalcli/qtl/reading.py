@@ -188,13 +188,13 @@ def _traits(config: Config, records: Records, individual: Longs, calls: Bytes2) 
     assert config.qtl
     patterns = np.ascontiguousarray(calls.T).view(f"V{len(calls)}").ravel()
     rank = np.unique(patterns, return_inverse=True)[1]
-    traits = []
+    traits, genotypes = [], GENOTYPES[config.qtl.cross]
     for at, basis in enumerate(_bases(config, records)):
         name, rows = records.traits.names[at], np.flatnonzero(records.observed[:, at])
         who, response = individual[rows], records.response[rows, at]
         order = np.lexsort((who, response, rank[who]))
         trait = CrossTrait(name, who[order], rows[order], response[order], basis[order])
-        needed = basis.shape[1] + GENOTYPES[config.qtl.cross] - 1 + LEAST_FREEDOM
+        needed = basis.shape[1] + genotypes - 1 + LEAST_FREEDOM
         if len(rows) < needed:
             raise InputError(
                 f"{records.table.name} has {counted(len(rows), 'record')} of '{name}', and this "
@@ -204,6 +204,11 @@ def _traits(config: Config, records: Records, individual: Longs, calls: Bytes2) 
             raise InputError(
                 f"{records.table.name}: the mean and fixed effects leave '{name}' constant. Check "
                 "the column, or fit fewer fixed effects."
+            )
+        if config.qtl.algorithm == "em" and (values := len(np.unique(response))) <= genotypes:
+            raise InputError(
+                f"{records.table.name}: '{name}' has only {values} values, which a mixture of "
+                "normals fits exactly at any position. Give `algorithm: haley-knott` under `qtl`."
             )
         traits.append(trait)
     return traits

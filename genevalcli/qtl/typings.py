@@ -28,14 +28,16 @@ class Typings:
     table: Table
     id: str  # the column
     ids: pa.Array
-    markers: set[str]
+    markers: dict[str, str]  # the column of each that it has, by its name in the map
 
     def calls(
         self, markers: list[str], sex_linked: Flags, settings: QtlSettings
     ) -> tuple[Bytes2, list[str]]:
         """By marker and row, and the code of each genotype."""
         table = self.table
-        text = pa.concat_arrays([table.columns[one].cast(pa.string()) for one in markers])
+        text = pa.concat_arrays(
+            [table.columns[self.markers[one]].cast(pa.string()) for one in markers]
+        )
         cells, spellings = encode(text.fill_null(""))
         cells = cells.reshape(len(markers), len(table))
 
@@ -57,19 +59,23 @@ def read_typings(settings: QtlSettings, folder: Path, genetic_map: Table) -> Typ
     mapped = genetic_map.text("marker").to_pylist()
     table = settings.genotypes.read(folder, "qtl.genotypes", mapped, select=lambda header: header)
     table = replace(table.without_source(), missing=tuple(MISSING_VALUES))
-    markers = set(mapped) & set(table.header)
+    markers = {name: name for name in mapped if name in table.columns}
+    spare = {name.casefold(): name for name in mapped if name not in markers}
+    for title in table.header:  # Letter case matters only where it tells two apart.
+        if title not in markers and (name := spare.pop(title.casefold(), None)):
+            markers[name] = title
     if not markers:
         raise InputError(
             f"No marker of {genetic_map.name} (such as '{mapped[0]}') heads a column of "
             f"{table.name} (such as '{table.header[-1]}'). {LAYOUT} Use the same names in both."
         )
-    others = [one for one in table.header if one not in markers]
+    taken = set(markers.values())
+    others = [one for one in table.header if one not in taken]
     column = _id_column(table, others, settings.id)
     unmapped = [one for one in others if one not in ("", column, *ROW_NUMBERS)]
-    untyped = [one for one in mapped if one not in markers]
 
     def describe(name: str) -> str:
-        near = suggestion(name, untyped) if len(unmapped) <= MOST_SUGGESTED else ""
+        near = suggestion(name, spare.values()) if len(unmapped) <= MOST_SUGGESTED else ""
         return (
             f"{table.name}, column {table.header.index(name) + 1}: the marker '{name}' is not in "
             f"{genetic_map.name}. {near * near.startswith('Did')}"
