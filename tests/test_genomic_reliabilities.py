@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from dense import tabular_relationship
 from genomic import GENOMIC_PEDIGREES, GenomicScenario, dropped_calls, genotype_table
-from internals import model_of, starting_system
+from internals import model_of
 from numpy.testing import assert_allclose
 from populations import pedigree_frame
 from test_reliabilities import APPROXIMATE, errors_of
@@ -78,7 +78,7 @@ def test_plain_gblup(monkeypatch, genotypes):
 @pytest.mark.parametrize(("core", "tolerance"), [(1000, 1e-4), (80, 0.02)])
 def test_reduced_error_variances_against_the_dense_inverse(monkeypatch, core, tolerance):
     monkeypatch.setattr(reduced, "CORE", core)
-    genotyped = starting_system(model_of(config_of())).model.random[0].relationship.genomic
+    genotyped = model_of(config_of()).random[0].relationship.genomic
     generator, count = np.random.default_rng(0), len(genotyped.levels)
     information = generator.exponential(size=(2, count)) ** 2 * (generator.random(count) < 0.7)
     own = reduced.Reduced(genotyped, information.mean(axis=0) + 0.1)
@@ -113,7 +113,7 @@ def litter(size):
     pedigree = pedigree_frame(sire, dam)
     records = pd.DataFrame({"animal": pedigree.animal, "y1": 0.0, "herd": 0})
     config = config_of(relationship="pedigree") | {"pedigree": pedigree, "data": records}
-    prepared = starting_system(model_of(config)).model.random[0]
+    prepared = model_of(config).random[0]
     order = genevalcli.run(config).breeding_values.animal.map(
         pd.Series(range(len(sire)), pedigree.animal)
     )
