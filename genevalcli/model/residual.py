@@ -37,6 +37,7 @@ class ResidualOf:
     weights: Floats2 | None  # by record and trait, over `typical_weights`
     typical_weights: Floats
     individuals: Levels | None  # if each has a variance of its own
+    name: str = "residual"
 
     def plans(self, scales: Floats, guess: Floats2) -> list[CovariancePlan]:
         settings = self.settings
@@ -46,7 +47,7 @@ class ResidualOf:
             plans.append(
                 CovariancePlan(
                     key=KEY,
-                    name="residual" if label is None else f"residual[{label}]",
+                    name=self.name if label is None else f"{self.name}[{label}]",
                     settings=settings,
                     given=given[label or ""] if isinstance(given, dict) else given,
                     components=self.traits,

@@ -50,6 +50,7 @@ class NormalCheck:
     sample: tuple[Floats, Floats]  # expected values and residuals
     bins: Bins
     largest: list[tuple[str, float, float]]  # where, the value observed, and its residual
+    against: str = "Expected from the fixed effects"
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,11 @@ def residual_checks(
     for trait, rows in enumerate(description.records.observed.T):
         outcome = outcomes.get(trait)
         if outcome is None:
-            own = fitted[:, trait], expected[:, trait]
-            checks.append(_normal_check(model, description, fit, trait, *own))
+            response, weights = model.response[:, trait], description.residual.weights
+            roots = 1 if weights is None else np.sqrt(weights[:, trait])
+            short = (response - expected[:, trait]) * description.scales[trait] / roots
+            own = response - fitted[:, trait], description.records.response[:, trait] - short
+            checks.append(normal_check(model, description, fit, trait, *own))
         elif isinstance(outcome, Categories | Counts) and rows.sum() >= FEWEST_RECORDS:
             latent = (fitted[:, trait] + outcome.offset)[rows]
             left, variances = _left_over(model, fit, outcome, rows, latent)
@@ -106,10 +110,11 @@ def fitted_values(model: Model, fit: Fit) -> tuple[Floats2, Floats2]:
     return fitted, design.expand(effects)
 
 
-def _normal_check(
-    model: Model, description: Description, fit: Fit, trait: int, fitted: Floats, expected: Floats
+def normal_check(
+    model: Model, description: Description, fit: Fit, trait: int, left: Floats, expected: Floats
 ) -> NormalCheck | None:
-    records, weights = description.records, description.residual.weights
+    """The residuals `left` are in internal units, and are plotted against `expected`."""
+    records = description.records
     rows = np.flatnonzero(records.observed[:, trait])
     # A record in a class of n has lost about 1/n of its variance, and one alone has lost it all.
     sizes = np.full(len(rows), len(rows))
@@ -119,14 +124,11 @@ def _normal_check(
     rows, sizes = rows[sizes > 1], sizes[sizes > 1]
     by_class = np.array([one[trait, trait] for one in fit.variances.matrices[len(model.random) :]])
     variances = by_class[model.residual.covariance_of][model.residual.pattern[rows]]
-    response = model.response[rows, trait]
-    scores = (response - fitted[rows]) / np.sqrt(np.maximum(variances, 1e-7) * (1 - 1 / sizes))
+    scores = left[rows] / np.sqrt(np.maximum(variances, 1e-7) * (1 - 1 / sizes))
     if len(rows) < FEWEST_RECORDS or scores.std() < 1e-9:
         return None
     scores = (scores - scores.mean()) / scores.std()
-    units = description.scales[trait] / (1 if weights is None else np.sqrt(weights[rows, trait]))
-    observed = records.response[rows, trait]
-    expected = observed - (response - expected[rows]) * units
+    observed, expected = records.response[rows, trait], expected[rows]
 
     count, distances, squares = len(rows), np.abs(scores), scores**2
     # Even steps along the normal's axis, which take in every one of the extremes.

@@ -54,7 +54,7 @@ def heritability_formulas(description: Description) -> dict[str, str]:
             one.settings.maternal and _kinship(one)
         )
         counted += own * one.settings.in_phenotypic_variance
-    total = " + ".join([*counted, "residual"])
+    total = " + ".join([*counted, description.residual.name])
     return {
         one.name: f"{_times(one.genetic_multiple, one.name)} / ({total})"
         for one in description.effects
@@ -99,6 +99,16 @@ class Formulas:
                 names = one.effect, one.components[i], one.components[j]
                 yield Quantity(VARIANCE, *names, self.values[index][..., i, j], [(index, i, j)])
 
+    def variance(self, index: int) -> np.ndarray:
+        """A matrix in the user's units, as a variance even if it is a Student-t scale."""
+        return self.values[index] * np.asarray(self._inflation(index))[..., None, None]
+
+    def phenotypic_matrix(self) -> np.ndarray:
+        """With the first class of the residual."""
+        traits = range(len(self.description.traits))
+        cells = [[self._phenotypic(i, j, 0, None) for j in traits] for i in traits]
+        return np.moveaxis(np.array(cells), (0, 1), (-2, -1))
+
     def ratios(self, time: float | None) -> list[Quantity]:
         found = [
             one
@@ -126,7 +136,7 @@ class Formulas:
                 continue
             for i, j in combinations(range(len(one.components)), 2):
                 if one.informed[i, j] or (not one.estimated and one.start[i, j]):
-                    value = _correlation(matrix[..., i, j], matrix[..., i, i], matrix[..., j, j])
+                    value = correlation(matrix[..., i, j], matrix[..., i, i], matrix[..., j, j])
                     yield Quantity(
                         "correlation",
                         one.effect,
@@ -139,7 +149,7 @@ class Formulas:
         for i, j in combinations(range(len(traits)), 2):
             both = [one for one in self._residual_classes(i) if one in self._residual_classes(j)]
             for residual, suffix in both:
-                value = _correlation(
+                value = correlation(
                     *(self._phenotypic(a, b, residual, None) for a, b in ((i, j), (i, i), (j, j)))
                 )
                 yield Quantity("correlation", PHENOTYPIC + suffix, traits[i], traits[j], value)
@@ -162,7 +172,7 @@ class Formulas:
             for i, j in combinations(range(len(cells)), 2):
                 (this, first), (that, second) = cells[i], cells[j]
                 if this == that or first == second:
-                    value = _correlation(
+                    value = correlation(
                         self._between(index, this, that, (first, second)),
                         variances[i],
                         variances[j],
@@ -277,7 +287,7 @@ class Formulas:
             chosen = self.timeline.classes[trait, time]
             if len(chosen) == 1:
                 return [(chosen[0], "")]
-        return [(index, covariances[index].effect.removeprefix("residual")) for index in chosen]
+        return [(index, "".join(covariances[index].effect.partition("[")[1:])) for index in chosen]
 
     def _follows_timeline(self, effect: RandomEffectOf) -> bool:
         curve = effect.settings.curve
@@ -318,5 +328,5 @@ class Formulas:
         )
 
 
-def _correlation(covariance: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def correlation(covariance: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.clip(covariance / np.sqrt(first) / np.sqrt(second), -1, 1)

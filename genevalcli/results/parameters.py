@@ -27,8 +27,9 @@ class Definitions:
             name: Expression(text, ("inference", "functions", name))
             for name, text in functions.items()
         }
-        self._timeline = Timeline.of(description)
-        self.quantities([one.start for one in model.covariances], curves=False)  # Checks the names.
+        self.timeline = Timeline.of(description)
+        starts = [one.start for one in model.all_covariances]
+        self.quantities(starts, curves=False)  # Checks the names.
 
     def quantities(
         self, matrices: list[np.ndarray], curves: bool = True, rest: Variances | None = None
@@ -38,18 +39,27 @@ class Definitions:
         `rest` has the thresholds and degrees of freedom that go with the matrices.
         """
         rest = rest or Variances(matrices)
+        with np.errstate(all="ignore"):
+            found = self.overall(matrices, rest)
+            found += self._user_functions(found)
+            return found + self.along_curves(matrices, rest) if curves else found
+
+    def formulas(self, matrices: list[np.ndarray], rest: Variances) -> Formulas:
         values = [
             matrix * (one.informed | ~one.free)
-            for one, matrix in zip(self.model.covariances, matrices, strict=True)
+            for one, matrix in zip(self.model.covariances, matrices, strict=False)
         ]
-        at = Formulas(
-            self.model, self.description, values, self._timeline, rest.dfs, rest.named.get(SERIAL)
+        return Formulas(
+            self.model, self.description, values, self.timeline, rest.dfs, rest.named.get(SERIAL)
         )
-        with np.errstate(all="ignore"):
-            found = [*at.components(), *at.ratios(None), *at.correlations()]
-            found += self._shapes(rest, matrices[0].shape[:-2])
-            found += self._user_functions(found)
-            return found + list(at.along_curves()) if curves and self._timeline else found
+
+    def overall(self, matrices: list[np.ndarray], rest: Variances) -> list[Quantity]:
+        at = self.formulas(matrices, rest)
+        found = [*at.components(), *at.ratios(None), *at.correlations()]
+        return found + list(self._shapes(rest, matrices[0].shape[:-2]))
+
+    def along_curves(self, matrices: list[np.ndarray], rest: Variances) -> list[Quantity]:
+        return list(self.formulas(matrices, rest).along_curves()) if self.timeline else []
 
     def _shapes(self, rest: Variances, shape: tuple[int, ...]) -> Iterator[Quantity]:
         traits = self.description.records.traits
@@ -78,7 +88,7 @@ class Definitions:
         if not self._functions:
             return []
         known = {one.name: one.value for one in found}
-        for one, covariance in product(found, self.model.covariances):
+        for one, covariance in product(found, self.model.all_covariances):
             if one.parameter == VARIANCE and one.effect == covariance.effect:
                 names = [
                     f"{one.effect}.{one.first}.{one.second}",

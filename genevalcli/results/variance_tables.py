@@ -90,7 +90,7 @@ def _status(definitions: Definitions, variances: Variances, quantity: Quantity) 
         return "boundary"
     if quantity.is_a(VARIANCE) and not quantity.times:
         ((index, i, j),) = quantity.entries
-        covariance = definitions.model.covariances[index]
+        covariance = definitions.model.all_covariances[index]
         if not (covariance.free[i, j] and covariance.informed[i, j]):
             return "given"
     return "estimated"
