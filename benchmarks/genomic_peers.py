@@ -1,6 +1,5 @@
 """Genomic REML and BayesCπ beside R's gaston and BGLR, with every animal genotyped."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ import yaml
 from genomic_populations import genomic_population
 from harness import AGAINST_BARS, REPEATS, Bench, Row, table, timed
 
-SCRIPTS = Path(__file__).parent / "peers"
 ANIMALS = int(os.environ.get("PEER_ANIMALS", "5000"))
 MARKERS = int(os.environ.get("PEER_MARKERS", "50000"))
 SIZE = f"{ANIMALS:,} animals, {MARKERS:,} markers"
@@ -30,16 +28,10 @@ def _config(bench: Bench, effect: dict[str, str], **more: Any) -> Path:
     return path
 
 
-def _in_r(bench: Bench, script: str, *arguments: object, threads: int) -> tuple[float, Any]:
-    command = (bench.peer("Rscript"), SCRIPTS / script, *arguments)
-    seconds, printed = timed(*command, OPENBLAS_NUM_THREADS=str(threads))
-    return seconds, json.loads(printed.splitlines()[-1])
-
-
 @table(*AGAINST_BARS)
 def genomic_reml(bench: Bench) -> Iterator[Row]:
     config = _config(bench, {}, method="reml")
-    runs = [_in_r(bench, "genomic_reml.R", config.parent, "gaston", threads=n) for n in (1, 2)]
+    runs = [bench.in_r("genomic_reml.R", config.parent, "gaston", threads=n) for n in (1, 2)]
     theirs, estimates = min(seconds for seconds, _ in runs), runs[0][1]
     ours = min(bench.geneval(config)[0] for _ in range(REPEATS))
     found = pd.read_csv(bench.work / "results/variance_components.csv")["estimate"]
@@ -57,7 +49,7 @@ def bayes_c(bench: Bench) -> Iterator[Row]:
     for chains, name in ((1, "one chain"), (2, "a chain on each core")):
         gibbs = {"chains": chains, "iterations": OUR_ITERATIONS}
         config = _config(bench, {"marker_model": "bayes-c"}, method="gibbs", gibbs=gibbs)
-        one_chain = partial(_in_r, bench, "bayes_c.R", config.parent, THEIR_ITERATIONS, threads=1)
+        one_chain = partial(bench.in_r, "bayes_c.R", config.parent, THEIR_ITERATIONS, threads=1)
         with ThreadPoolExecutor(chains) as pool:
             runs = [pool.submit(one_chain) for _ in range(chains)]
         theirs = sum(one.result()[1]["iterations_per_second"] for one in runs)
