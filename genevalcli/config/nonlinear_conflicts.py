@@ -1,5 +1,6 @@
 """Settings that do not go with a nonlinear curve."""
 
+from genevalcli.config.sampling import GibbsSettings
 from genevalcli.config.schema import Config
 from genevalcli.config.trait_conflicts import Faults
 
@@ -31,3 +32,11 @@ def nonlinear_conflicts(config: Config) -> Faults:
                 "this effect acts on the parameters of the trait's own curve, so it already "
                 "changes with time. Remove one of the two curves.",
             )
+    if model.curve and (model.curve.at or model.curve.sums) and config.method == "gibbs":
+        for name in ("interval", "above", "top_share", "draws_of", "trend"):
+            if getattr(config.gibbs, name) != GibbsSettings.model_fields[name].default:
+                yield (
+                    ("gibbs", name),
+                    f"`{name}` is measured on each draw, but breeding values at the curve's `at` "
+                    "and `sums` are known only once the curve is. Remove it, or those.",
+                )

@@ -6,7 +6,7 @@ after the fit. Such an index asks for the sum of each pair of its components ins
 variances of those sums give all their covariances.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from genevalcli.merit.chosen import Chosen, choose
 from genevalcli.merit.components import components, named
 from genevalcli.model.births import years_of
 from genevalcli.model.building import Description
-from genevalcli.model.form import Model
+from genevalcli.model.form import Model, RandomTerm
 
 # Breeding values vary independently where their correlations' eigenvalues are above this.
 INDEPENDENT = 1e-8
@@ -38,6 +38,11 @@ class Index:
     rows: Floats2  # what it adds to the term's outputs
     # With desired gains: the parts from the uncorrelated components whose pairs `rows` sums.
     mixing: Floats2 | None
+
+    def on(self, term: RandomTerm) -> "Index":
+        """For the same outputs, once their rows have changed."""
+        rows, mixing = _rows(term, self.parts, self.asked, self.mixing is not None)
+        return replace(self, rows=rows, mixing=mixing)
 
     def covariances(self, values: Floats2) -> Floats2:
         """Among the candidates' breeding values, within years of birth. `values` is by animal."""
@@ -111,7 +116,6 @@ def planned_index(
         cohorts = np.unique(years[candidates.rows], return_inverse=True)[1]
 
     numbers, outputs = np.array(list(asked.values())), term.outputs[parts]
-    rows, mixing = numbers[None] @ outputs, None
     if settings.gains:
         if len(cohorts) - cohorts.max() <= len(parts):
             raise SettingError(
@@ -124,9 +128,27 @@ def planned_index(
             raise SettingError(
                 place, "one of these follows from the others, so it has no gain of its own to set."
             )
-        # Sums of the parts themselves would lose the digits of a difference between similar ones.
-        root = term.covariance.root(term.covariance.start)
-        left, sizes, _ = np.linalg.svd(outputs / lengths @ root, full_matrices=False)
-        mixing, uncorrelated = lengths * left * sizes, (left / sizes).T @ (outputs / lengths)
-        rows = sum(uncorrelated[side] for side in np.tril_indices(len(parts)))
-    return Index(settings.name, int(effects[0]), parts, numbers, candidates, cohorts, rows, mixing)
+    return Index(
+        settings.name,
+        int(effects[0]),
+        parts,
+        numbers,
+        candidates,
+        cohorts,
+        *_rows(term, parts, numbers, bool(settings.gains)),
+    )
+
+
+def _rows(
+    term: RandomTerm, parts: Longs, asked: Floats, gains: bool
+) -> tuple[Floats2, Floats2 | None]:
+    """An index's `rows` and `mixing`."""
+    outputs = term.outputs[parts]
+    if not gains:
+        return asked[None] @ outputs, None
+    # Sums of the parts themselves would lose the digits of a difference between similar ones.
+    lengths = np.linalg.norm(outputs, axis=1, keepdims=True)
+    root = term.covariance.root(term.covariance.start)
+    left, sizes, _ = np.linalg.svd(outputs / lengths @ root, full_matrices=False)
+    uncorrelated = (left / sizes).T @ (outputs / lengths)
+    return sum(uncorrelated[side] for side in np.tril_indices(len(parts))), lengths * left * sizes

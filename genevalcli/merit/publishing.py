@@ -20,6 +20,7 @@ from genevalcli.merit.index import Index, planned_index
 from genevalcli.merit.relatives import parent_averages, progeny_counts
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
+from genevalcli.model.random import tally
 from genevalcli.results.earlier import published_values
 from genevalcli.results.effect_tables import column_prefixes
 from genevalcli.results.variance_tables import with_gaps
@@ -214,9 +215,22 @@ class Published:
             sheet.add("progeny", pedigree.ids, pa.array(progeny_counts(self.description)))
         for at, prefix in column_prefixes(self.description).items():
             effect = self.description.effects[at]
-            counts = effect.records_per_level[effect.levels.shown].T.astype(np.int64)
+            counts = self._records_per_level(at)[effect.levels.shown].T.astype(np.int64)
             for part, column in zip(effect.parts, counts, strict=True):
                 sheet.add(f"records_{prefix}{part.name}", effect.levels.labels, pa.array(column))
+
+    def _records_per_level(self, at: int) -> np.ndarray:
+        effect, stage = self.description.effects[at], self.model.first_stage
+        if not stage:
+            return effect.records_per_level
+        slots = [codes[stage.subject] for codes in effect.levels.codes]
+        size, direct = effect.levels.relationship.size, len(effect.weights)
+        return np.column_stack(
+            [
+                tally(slots[direct:] if one.maternal else slots[:direct], size)
+                for one in effect.parts
+            ]
+        )
 
 
 class _Sheet:

@@ -32,6 +32,8 @@ class CovariancePlan:
     diagonal: bool
     rank: int | None = None
     curve: dict[str, object] | None = None  # what defines the functions of its components
+    # The correlations that the default prior leans to, where the components' own mean little.
+    leaning: Floats2 | None = None
 
     def internal(self, matrix: Floats2) -> Floats2:
         result = solve_triangular(self.basis, solve_triangular(self.basis, matrix).T)
@@ -159,7 +161,7 @@ def _prior(
             return None
         if discrete:  # Their likelihood need not vanish as a variance grows, so the prior must.
             return InverseWishart.half_t(np.eye(size), DEFAULT_HALF_T_DF, default=True)
-        squares = PRIOR_SHARE * np.eye(size)
+        squares = PRIOR_SHARE * (np.eye(size) if plan.leaning is None else plan.leaning)
         return InverseWishart(squares, 0 * squares, float(size), default=True)
     if not estimated:
         raise SettingError(

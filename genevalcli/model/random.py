@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import block_diag
 
-from genevalcli.compiled import Flags2, Floats, Floats2, Floats3
+from genevalcli.compiled import Flags2, Floats, Floats2, Floats3, Longs
 from genevalcli.config.schema import (
     DOMINANCE,
     Config,
@@ -67,6 +67,8 @@ class RandomEffectOf:
     role: str | None  # `animal` or `sire` if the effect has a heritability
     individual: bool  # whether its levels are the recorded individuals
     records_per_level: np.ndarray  # by level and part
+    # The names of its outputs along the trait's nonlinear curve.
+    derived: list[str] = field(default_factory=list, kw_only=True)
     # The names of the selection indices, which are its last outputs.
     indices: list[str] = field(default_factory=list, kw_only=True)
 
@@ -98,15 +100,13 @@ class RandomEffectOf:
         settings, curve = self.settings.curve, self.curve
         if not (settings and curve):
             return {}
-        found = {f"_at_{time:.15g}": curve(np.array([time]))[0] for time in settings.at}
-        for name, (first, last) in settings.sums.items():
-            found[f"_{name}"] = curve(np.arange(first, last + 1e-9)).sum(axis=0)
-        return found
+        times = summary_times(settings.at, settings.sums)
+        return {ending: curve(own).sum(axis=0) for ending, own in times.items()}
 
     @property
     def outputs(self) -> list[str]:
         summaries = [part.name + end for part in self.parts for end in self.summaries()]
-        return self.components + summaries + self.indices
+        return self.components + summaries + self.derived + self.indices
 
     def plan(self, scales: Floats, correlations: Floats2, share: float) -> CovariancePlan:
         """`share` is the part of the phenotypic variance to start from."""
@@ -215,14 +215,10 @@ def random_effect(
         )
     levels = in_chosen_form(config, name, records, levels, len(parts) * order, folder)
 
-    def tally(part: Part) -> np.ndarray:
+    def counted(part: Part) -> np.ndarray:
         slots = levels.codes[-1:] if part.maternal else levels.codes[: len(weights)]
         own = [codes[records.observed[:, part.trait]] for codes in slots]
-        for at, codes in enumerate(own):
-            for earlier in own[:at]:
-                codes[codes == earlier] = -1  # A record counts once for a level.
-        counts = np.bincount(np.concatenate(own) + 1, minlength=levels.relationship.size + 1)[1:]
-        return counts.astype(np.int16 if counts.max(initial=0) < 2**15 else np.int64)
+        return tally(own, levels.relationship.size)
 
     if not any((codes >= 0).any() for codes in levels.codes):
         raise SettingError(key, f"no record has a value for '{name}'. Remove it.")
@@ -239,8 +235,17 @@ def random_effect(
         standard=standard,
         role=role,
         individual=list(weights) == [individual_column(config)],
-        records_per_level=np.column_stack([tally(part) for part in parts]),
+        records_per_level=np.column_stack([counted(part) for part in parts]),
     )
+
+
+def tally(slots: list[Longs], levels: int) -> np.ndarray:
+    """The records of each level. One that has a level twice counts once, and loses the second."""
+    for at, codes in enumerate(slots):
+        for earlier in slots[:at]:
+            codes[codes == earlier] = -1
+    counts = np.bincount(np.concatenate(slots) + 1, minlength=levels + 1)[1:]
+    return counts.astype(np.int16 if counts.max(initial=0) < 2**15 else np.int64)
 
 
 def _levels(
@@ -300,6 +305,14 @@ def _check_curve(config: Config, name: str, settings: Curve, curve: Basis) -> No
     for time in (*settings.at, *(end for ends in settings.sums.values() for end in ends)):
         if not (low <= time <= high or (curve.is_polynomial and not settings.range)):
             raise SettingError(key, f"{time:g} is outside the curve's range, {low:g} to {high:g}.")
+
+
+def summary_times(at: list[float], sums: dict[str, list[float]]) -> dict[str, Floats]:
+    """By the end of each summary's name, the times that it adds up."""
+    found = {f"_at_{time:.15g}": np.array([time]) for time in at}
+    return found | {
+        f"_{name}": np.arange(first, last + 1e-9) for name, (first, last) in sums.items()
+    }
 
 
 def check_sums(sums: dict[str, list[float]], key: Key) -> None:

@@ -20,7 +20,7 @@ EFFECTS = pa.schema(
 
 
 def effect_tables(model: Model, description: Description, fit: Fit) -> dict[str, pa.Table]:
-    fixed = [_fixed_effects(model, description, fit.solutions.fixed)]
+    fixed = [fixed_rows(model, description, fit.solutions.fixed)]
     random = [EFFECTS.empty_table()]
     base = description.inheritance and description.inheritance.base
     for effect, estimates in zip(description.effects, fit.solutions.random, strict=True):
@@ -135,7 +135,7 @@ def _reliabilities(errors: Floats, prior: Floats) -> Floats:
     return np.where(unexplained > 1 - 1e-12, 0.0, 1 - unexplained)
 
 
-def _fixed_effects(model: Model, description: Description, estimates: Estimates) -> pa.Table:
+def fixed_rows(model: Model, description: Description, estimates: Estimates) -> pa.Table:
     set_to_zero = np.diff(model.fixed_report.matrix.indptr) == 0
     errors = np.where(set_to_zero, np.nan, estimates.errors)
     numbers = [with_gaps(estimates.values), with_gaps(errors)]

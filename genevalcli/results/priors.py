@@ -18,6 +18,14 @@ MOST_LINES = 12
 
 def prior_record(model: Model, description: Description, sampled: bool) -> dict[str, Any]:
     """The `priors` and `prior_heritability` of a run's record. Quantiles are simulated."""
+    record = _stage_record(model, description, sampled)
+    if model.first_stage and description.first_stage:
+        first = model.first_stage.model, description.first_stage.description
+        record["priors"] |= _stage_record(*first, sampled)["priors"]
+    return record
+
+
+def _stage_record(model: Model, description: Description, sampled: bool) -> dict[str, Any]:
     covariances = model.covariances
     described = [at for at, one in enumerate(covariances) if one.prior or (one.rank and sampled)]
     if not described:

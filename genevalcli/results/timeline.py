@@ -25,16 +25,28 @@ class Timeline:
             return None
         effect = min(timed, key=lambda one: not one.role)
         assert effect.curve and effect.times is not None
-        assert effect.settings.curve and effect.settings.curve.column
-        points = np.unique(
-            [*np.linspace(*effect.curve.limits, CURVE_POINTS), *effect.settings.curve.at]
+        assert effect.settings.curve
+        settings = effect.settings.curve
+        return cls.over(
+            settings.column or "", effect.times, effect.curve.limits, settings.at, description
         )
+
+    @classmethod
+    def over(
+        cls,
+        column: str,
+        times: Floats,
+        limits: tuple[float, float],
+        at: list[float],
+        description: Description,
+    ) -> "Timeline":
+        points = np.unique([*np.linspace(*limits, CURVE_POINTS), *at])
         classes, class_of = {}, description.residual.class_of
         for trait, rows in enumerate(description.records.observed.T):
             low, high = np.full((2, len(description.residual.classes)), [[np.inf], [-np.inf]])
-            np.minimum.at(low, class_of[rows], effect.times[rows])
-            np.maximum.at(high, class_of[rows], effect.times[rows])
+            np.minimum.at(low, class_of[rows], times[rows])
+            np.maximum.at(high, class_of[rows], times[rows])
             for point in points:
                 gaps = np.maximum(np.maximum(low - point, point - high), 0)
                 classes[trait, point] = np.flatnonzero(gaps == gaps.min()).tolist()
-        return cls(effect.settings.curve.column, points, classes)
+        return cls(column, points, classes)

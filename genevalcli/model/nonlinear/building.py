@@ -23,7 +23,9 @@ from genevalcli.model.nonlinear.record_effects import without_mean
 from genevalcli.model.nonlinear.refusals import (
     check_constant,
     check_counts,
+    check_earlier_curve,
     check_series,
+    check_summaries,
     check_times,
 )
 from genevalcli.model.nonlinear.shapes import Curve, curve_of
@@ -48,7 +50,9 @@ def build_stages(
     check_times(curve, settings, records, times)
     check_counts(curve, stages, records, subject)
     check_constant(config, stages, records, first_rows[subject])
+    check_earlier_curve(config, curve, folder)
     pooled = pooled_fit(curve, times, values, records.table.name)
+    check_summaries(curve, settings, pooled)
     starts = individual_fits(curve, pooled, times, values, subject)
 
     with _in_users_places(stages.places[True]):
@@ -140,7 +144,7 @@ def _second_stage(
         return scales, covariance / np.outer(scales, scales)
 
     plain = residual_of(stages.second, subjects)
-    residual = IndividualOf(**vars(plain), name=stages.individual, curve=curve)
+    residual = IndividualOf(**vars(replace(plain, name=stages.individual)), curve=curve)
     known = known and Known(known.inheritance, {})  # Its levels are for other subjects.
     return build_model(stages.second, subjects, folder, known, Stage(residual, spread))
 

@@ -8,6 +8,9 @@ from genevalcli.compiled import Flags, Floats, Floats2, Indices
 from genevalcli.model.form import FixedReport, Model
 from genevalcli.model.nonlinear.arithmetic import AtTimes
 
+# The name of `FirstStage.means` among the further parameters of a fit.
+MEANS = "curve_means"
+
 
 @dataclass(frozen=True)
 class FirstStage:

@@ -17,7 +17,6 @@ from genevalcli.model.residual import ResidualOf
 class IndividualOf(ResidualOf):
     """Users know it as a random effect, on the parameters that are not common."""
 
-    name: str
     curve: Curve
 
     def plans(self, scales: Floats, guess: Floats2) -> list[CovariancePlan]:
@@ -26,7 +25,6 @@ class IndividualOf(ResidualOf):
         narrowed = replace(
             plan,
             key=("model", "random", self.name),
-            name=self.name,
             components=[self.traits[at] for at in varying],
             basis=plan.basis[own],
             guess=plan.guess[own],

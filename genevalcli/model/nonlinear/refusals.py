@@ -1,5 +1,7 @@
 """Records and designs that cannot bear a nonlinear curve."""
 
+from pathlib import Path
+
 import numpy as np
 
 from genevalcli.compiled import Floats, Longs
@@ -9,10 +11,11 @@ from genevalcli.errors import InputError, SettingError, counted
 from genevalcli.io.faults import refuse
 from genevalcli.io.labels import encode
 from genevalcli.model.form import Model
+from genevalcli.model.given import EarlierVariances
 from genevalcli.model.needs import needs
 from genevalcli.model.nonlinear.shapes import KEY, Curve
 from genevalcli.model.nonlinear.stages import Stages
-from genevalcli.model.random import check_sums
+from genevalcli.model.random import check_sums, summary_times
 from genevalcli.model.records import Records
 
 
@@ -88,3 +91,25 @@ def check_series(first: Model, subject: Longs, column: str) -> None:
             f"a series of `ar1` must lie on one curve, but some '{series.within}' has records of "
             f"more than one '{column}'. Remove `within`, or give a finer one.",
         )
+
+
+def check_summaries(curve: Curve, settings: TraitCurve, pooled: Floats) -> None:
+    for times in summary_times(settings.at, settings.sums).values():
+        values, gradients = curve.at(times).linearised(pooled)
+        for time in times[~np.isfinite(values + gradients.sum(axis=0))]:
+            raise SettingError(
+                KEY, f"`{curve.text}` is undefined at {time:g}. Change it in `at` or `sums`."
+            )
+
+
+def check_earlier_curve(config: Config, curve: Curve, folder: Path) -> None:
+    """Different curves can have parameters of the same names."""
+    if source := config.model.variances:
+        earlier = EarlierVariances.read(source, folder)
+        other = earlier.curves.get(config.model.traits[0].name, curve.definition())
+        if other != curve.definition():
+            raise SettingError(
+                ("model", "variances"),
+                f"the variances in {earlier.table.name} are for the curve "
+                f"`{other.get('formula')}`, and hold for no other. Use that one.",
+            )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2, Longs
+from genevalcli.compiled import Floats, Floats2, Floats3, Longs
 from genevalcli.model.nonlinear.shapes import Curve
 
 ROUNDS = 12
@@ -50,9 +50,7 @@ def individual_fits(
 
     for _ in range(ROUNDS):
         design = np.nan_to_num(gradients[free] * scales[:, None], posinf=0, neginf=0)
-        products = np.empty((count, len(free), len(free)))
-        for i, j in combinations_with_replacement(range(len(free)), 2):
-            products[:, i, j] = products[:, j, i] = total(design[i] * design[j]) / variance
+        products = products_by_subject(design, subject) / variance
         errors = np.linalg.inv(products + precision)
         score = np.column_stack([total(one * (values - fitted)) for one in design]) / variance
         score -= (theta[:, free] - centre) / scales @ precision
@@ -77,3 +75,11 @@ def individual_fits(
     uncertainty = np.diag(alone * count / len(times))
     uncertainty[np.ix_(free, free)] = errors.mean(axis=0) * np.outer(scales, scales)
     return Starts(theta, uncertainty, values - fitted, float(variance))
+
+
+def products_by_subject(design: Floats2, subject: np.ndarray) -> Floats3:
+    """Each subject's H'H, where `design` is by parameter and record."""
+    products = np.empty((subject.max() + 1, len(design), len(design)))
+    for i, j in combinations_with_replacement(range(len(design)), 2):
+        products[:, i, j] = products[:, j, i] = np.bincount(subject, design[i] * design[j])
+    return products

@@ -1,4 +1,4 @@
-"""Random regressions: parameters along the curve, and the best animals' own curves."""
+"""Parameters along a curve, and the best animals' own random regressions."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,8 @@ def curves(run: Run) -> Section | None:
         return None
     effects = run.record["config"]["model"]["random"]
     variances = grouped(rows["variance"], "trait1")
-    time = Axis(effects[rows["variance"][0]["effect"]]["curve"]["column"])
+    nonlinear = run.record.get("nonlinear_curve")
+    time = Axis((nonlinear or effects[rows["variance"][0]["effect"]]["curve"])["column"])
     shares = grouped(rows.get("heritability", []), "trait1")
     genetic = next((name for name, one in effects.items() if _is_genetic(one)), "")
     figures = []
@@ -29,9 +30,11 @@ def curves(run: Run) -> Section | None:
         if trait in shares:
             figures.append(_along(trait, time, "Heritability", shares[trait]))
         figures.append(_along(trait, time, "Variance", own))
-        if times := column(grouped(own, "effect").get(genetic, []), "time1"):
+        if not nonlinear and (times := column(grouped(own, "effect").get(genetic, []), "time1")):
             figures += _best_curves(run, trait, time, genetic, times)
     text = "Bands are 95% intervals." * (run.record["method"] != "blup")
+    if nonlinear:
+        text += " `curve` is all that subjects' curves differ by, without the residual."
     text += " curves.csv has the numbers."
     return Section("Curves", [text, Gallery(figures, 9), *_matrices(rows.get("correlation", []))])
 

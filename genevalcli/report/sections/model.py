@@ -15,7 +15,7 @@ MOST_LEVELS, MOST_ROWS = 8, 30
 
 def model_and_inputs(run: Run) -> Section:
     model, levels = run.record["config"]["model"], run.record["counts"].get("levels")
-    terms = [(one["name"], "Trait", one["type"]) for one in model["traits"]]
+    terms = [(one["name"], "Trait", _trait(one)) for one in model["traits"]]
     if len(terms) > MOST_LEVELS:
         terms = [
             (f"{len(terms)} traits", "Traits", ", ".join(dict.fromkeys(one[2] for one in terms)))
@@ -35,6 +35,11 @@ def model_and_inputs(run: Run) -> Section:
         note = "run.json has the whole config, and all else that is needed to repeat the run."
         tables.append(Table("Input files", ["File", "SHA-256 begins"], files, 2, note))
     return Section("Model and inputs", tables)
+
+
+def _trait(trait: Row) -> str:
+    curve = trait.get("curve")
+    return f"{curve['shape'] or curve['formula']} in {curve['column']}" if curve else trait["type"]
 
 
 def _limited(term: Row, *more: object) -> str:
@@ -75,7 +80,8 @@ def _chance(value: float | None) -> str:
 def _fixed(run: Run) -> Iterator[Table]:
     if "fixed_effects" not in run.tables:
         return
-    effects, traits = run.tables["fixed_effects"], len(run.record["counts"]["observations"])
+    effects = run.tables["fixed_effects"]
+    traits = len(effects["trait"].unique())
     sizes = pc.value_counts(effects["effect"]).to_pylist()
     small = [one["values"] for one in sizes if one["counts"] <= MOST_LEVELS * traits]
     shown = effects.filter(pc.is_in(effects["effect"], pa.array(small, pa.string())))

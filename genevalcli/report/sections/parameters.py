@@ -71,6 +71,8 @@ def _introduction(run: Run) -> str:
         ) + "`inference.intervals` gives better ones." * (run.record["algorithm"] in ("ai", "em"))
     if any(one["type"] not in ("gaussian", "censored") for one in _traits(run)):
         text += " Categories and counts are on their latent scale."
+    if curve := run.record.get("nonlinear_curve"):
+        return f"{text} The traits here are the parameters of `{curve['formula']}`, or their logs."
     return text + " Curves are averaged over the times of the records." * bool(run.record["curves"])
 
 
