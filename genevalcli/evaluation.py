@@ -24,6 +24,7 @@ from genevalcli.jobs import Clock, Done, checkpoint_identity
 from genevalcli.machine import (
     release_memory,
 )
+from genevalcli.merit.publishing import Published
 from genevalcli.preparation import (
     Prepared,
     blup_options,
@@ -88,11 +89,12 @@ class Evaluation:
     def perform(self, checkpoints: Checkpoints) -> Done:
         prepared, config = self._prepared, self._prepared.config
         with recorded_courses() as courses:
-            fit, tables, record = _evaluate(prepared, checkpoints, self._clock)
+            published, tables, record = _evaluate(prepared, checkpoints, self._clock)
+        fit = published.fit
         run, write_more = Run(tables, record, courses), None
         if config.report:
             with self._clock.stage("report"):
-                run = with_checks(run, prepared.model, prepared.description, fit, prepared.births)
+                run = with_checks(run, published.model, published.description, fit, prepared.births)
         if config.solutions:
             from genevalcli.blupf90.solutions import SolutionsWriter
 
@@ -103,14 +105,19 @@ class Evaluation:
 
 def _evaluate(
     prepared: Prepared, checkpoints: Checkpoints, clock: Clock
-) -> tuple[Fit, dict[str, pa.Table], dict[str, Any]]:
+) -> tuple[Published, dict[str, pa.Table], dict[str, Any]]:
     model, description, definitions = prepared.model, prepared.description, prepared.definitions
     equations = int(model.starts[-1])
     log.info("%s, %s", counted(len(model.response), "record"), counted(equations, "equation"))
     with clock.stage("fit"), genotypes_lent(model):
         fit, optimum = fit_model(prepared, checkpoints)
     with clock.stage("results"):
-        published = prepared.merit.after(model, description, fit)
+        if model.first_stage:
+            from genevalcli.merit.nonlinear import after_curves
+
+            published = after_curves(prepared.merit, model, description, fit)
+        else:
+            published = prepared.merit.after(model, description, fit)
         markers = prepared.markers.run(
             published.model, published.description, published.fit, optimum
         )
@@ -126,9 +133,14 @@ def _evaluate(
         tables |= genotypes.tables if (genotypes := description.records.genotypes) else {}
         tables |= markers.tables
     record = run_record(prepared.config, model, description, fit, tables["variance_components"])
+    if model.first_stage:
+        from genevalcli.results.nonlinear.tables import curve_record, curve_tables
+
+        tables |= curve_tables(model, description, fit, tables)
+        record |= curve_record(description)
     record["warnings"] += further.warnings
     record["checksums"] |= {name: f"sha256:{one}" for name, one in prepared.merit.checksums.items()}
-    return fit, tables, record | sampled | ranked | markers.record
+    return published, tables, record | sampled | ranked | markers.record
 
 
 def fit_model(

@@ -79,9 +79,15 @@ def prepare_model(
 ) -> Prepared:
     """`folder` is the one that the config's paths start from."""
     model, description = build_model(config, records, folder, known)
-    merit = Merit.of(config, model, description, folder)
-    model, description = merit.extended(model, description)
-    definitions = Definitions(model, description, config.inference.functions)
+    definitions: Definitions
+    if model.first_stage:
+        from genevalcli.merit.nonlinear import before_curves
+
+        merit, definitions = before_curves(config, model, description, folder)
+    else:
+        merit = Merit.of(config, model, description, folder)
+        definitions = Definitions(*merit.extended(model, description), config.inference.functions)
+    model, description = definitions.model, definitions.description
     inference = Inference(config, model, description)
     posterior = Posterior(config, model, description)
     markers = MarkerAnalysis(config, model, description)
@@ -110,7 +116,7 @@ def _table_names(config: Config) -> list[str]:
     optional = {
         "breeding_values": any(one.genetic for one in effects),
         INDEX_TABLE: config.index,
-        "curves": any(one.curve for one in effects),
+        "curves": config.model.curve or any(one.curve for one in effects),
         "samples": config.method == "gibbs",
         "fixed_tests": inference.tests,
         "adjusted_means": inference.means,

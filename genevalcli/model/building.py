@@ -121,7 +121,11 @@ def build_model(
 
     def plans(scales: Floats, correlations: Floats2) -> list[CovariancePlan]:
         random = [one.plan(scales, correlations, START_SHARE / len(effects)) for one in effects]
-        return random + residual.plans(scales, correlations * (1 - START_SHARE * bool(effects)))
+        found = random + residual.plans(scales, correlations * (1 - START_SHARE * bool(effects)))
+        # A curve's parameters can be nearly collinear, and a prior that denied it would be strong.
+        return (
+            [replace(one, leaning=one.guess / one.guess[0, 0]) for one in found] if stage else found
+        )
 
     unscaled = plans(np.ones(len(traits)), np.eye(len(traits)))
     given = [given_matrix(plan, config.method, earlier) for plan in unscaled]

@@ -14,6 +14,7 @@ from genevalcli.results.formulas import heritability_formulas
 from genevalcli.results.genotype_summary import metafounder_record
 from genevalcli.results.priors import prior_record
 from genevalcli.results.signature import fit_signature
+from genevalcli.results.stages import of_records
 from genevalcli.results.structure import structure_record, structure_warnings
 from genevalcli.results.trait_tables import outcome_counts, trait_record
 
@@ -21,17 +22,18 @@ from genevalcli.results.trait_tables import outcome_counts, trait_record
 def run_record(
     config: Config, model: Model, description: Description, fit: Fit, components: pa.Table
 ) -> dict[str, Any]:
+    of_first, _, first = of_records(model, description, fit)
     return {
         **ending(config, fit.converged),
         "iterations": fit.iterations,
         "log_likelihood": fit.log_likelihood,
         **fit.details,
         **trait_record(model, description, fit),
-        **structure_record(model, fit.variances),
+        **structure_record(of_first, first.variances),
         "warnings": description.warnings
         + fit.warnings
         + _boundary_warnings(components)
-        + structure_warnings(model, fit.variances),
+        + structure_warnings(of_first, first.variances),
         "counts": run_counts(model, description),
         "heritability_formula": heritability_formulas(description),
         "base": _base(description),
@@ -48,12 +50,18 @@ def run_record(
 
 
 def run_counts(model: Model, description: Description) -> dict[str, Any]:
+    records = (
+        description.first_stage.description if description.first_stage else description
+    ).records
+    levels = {term.name: term.levels for term in model.random}
+    if model.first_stage:
+        levels[description.residual.name] = len(model.response)
     return {
-        **record_counts(description.records, model.observed),
+        **record_counts(records, records.observed),
         "outcomes": outcome_counts(description),
         **_pedigree_counts(description),
         **({"genotypes": own.counts} if (own := description.records.genotypes) else {}),
-        "levels": {term.name: term.levels for term in model.random},
+        "levels": levels,
         "fixed_rank": model.rank,
         "equations": int(model.starts[-1]),
     }

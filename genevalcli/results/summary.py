@@ -24,6 +24,11 @@ def summarise_run(
     blocks = [
         verdict_lines(record) + count_lines(record["counts"]) + genotype_lines(record["counts"])
     ]
+    if curve := record.get("nonlinear_curve"):
+        blocks[0].append(
+            f"Curve: {curve['formula']} in {curve['column']}, for "
+            f"{counted(curve['subjects'], 'subject')}."
+        )
     blocks.append(_estimates("Variance components", tables["variance_components"].to_pylist()))
     headline = [
         row | {"effect": row["parameter"] + (f" ({row['effect']})" if row["effect"] else "")}
@@ -36,7 +41,8 @@ def summarise_run(
     blocks.append(prior_lines(record))
     if "breeding_values" in tables:
         index = next(iter(record.get("indices", ())), None)
-        blocks.append(_top_animals(tables["breeding_values"], index))
+        summaries = curve["summaries"] if curve else []
+        blocks.append(_top_animals(tables["breeding_values"], index, summaries))
         if chosen := (record.get("genetic_base") or {}).get("description"):
             blocks[-1].append(f"  The base is {chosen}.")
         elif record["counts"].get("groups"):
@@ -100,9 +106,9 @@ def _tests(table: pa.Table) -> list[str]:
     return aligned([["Tests of fixed effects", "", *digits], *rows], 2)
 
 
-def _top_animals(values: pa.Table, index: str | None) -> list[str]:
+def _top_animals(values: pa.Table, index: str | None, summaries: list[str]) -> list[str]:
     names = [one.removeprefix("ebv_") for one in values.column_names if one.startswith("ebv_")]
-    name = index or names[0]
+    name = index or [names[0], *(one for one in summaries if one in names)][-1]
     if index:
         values = values.filter(values[f"rank_{index}"].is_valid())
     elif name.endswith("_L0"):

@@ -14,6 +14,7 @@ from genevalcli.model.fixed_priors import ShrunkEffect
 from genevalcli.model.fixed_settings import MEAN, Slopes
 from genevalcli.model.form import Model
 from genevalcli.model.needs import individual_column
+from genevalcli.results.stages import SUBJECTS, of_records
 from genevalcli.results.structure import INDIVIDUALS, individual_table
 from genevalcli.results.variance_tables import with_gaps
 
@@ -28,6 +29,7 @@ def trait_table_names(config: Config) -> list[str]:
         "extreme_levels": any(one.type != "gaussian" for one in model.traits),
         "downweighted_records": model.residual.distribution != "normal"
         and not model.residual.individual,
+        SUBJECTS: bool(model.curve),
         INDIVIDUALS: bool(model.residual.individual),
     }
     return [name for name, wanted in possible.items() if wanted]
@@ -59,12 +61,7 @@ def trait_tables(
             )
             for one in description.extreme
         )
-    if fit.record_weights is not None and description.residual.individuals:
-        tables[INDIVIDUALS] = individual_table(
-            model, description, fit.variances, fit.record_weights
-        )
-    elif fit.record_weights is not None:
-        tables["downweighted_records"] = _downweighted(description, fit.record_weights)
+    tables |= _weight_tables(*of_records(model, description, fit))
     pairs = zip(description.effects, fit.solutions.random, strict=True)
     shrunk = [(one, estimates) for one, estimates in pairs if isinstance(one, ShrunkEffect)]
     if shrunk:
@@ -75,6 +72,14 @@ def trait_tables(
         tables["fixed_effects"] = pa.concat_tables([fixed, *rows])
         tables["random_effects"] = random.filter(pc.invert(moved))
     return tables
+
+
+def _weight_tables(model: Model, description: Description, fit: Fit) -> dict[str, pa.Table]:
+    if (weights := fit.record_weights) is None:
+        return {}
+    if description.residual.individuals:
+        return {INDIVIDUALS: individual_table(model, description, fit.variances, weights)}
+    return {"downweighted_records": _downweighted(description, weights)}
 
 
 def _downweighted(description: Description, weights: np.ndarray) -> pa.Table:
