@@ -12,7 +12,7 @@ TESTS, RHO, RESIDUAL, LASTING = 10, 0.98, 40, 15
 
 
 def with_test_days(bench: Bench, animals: int) -> Path:
-    """Ten records about a month apart. Two of the simulated traits give an intercept and a slope."""
+    """Ten records about a month apart. Two simulated traits give an intercept and a slope."""
     source = bench.population(animals)
     path = source / "test_days.yaml"
     if path.exists():
@@ -43,7 +43,7 @@ def with_test_days(bench: Bench, animals: int) -> Path:
 @table("Animals", "Records", "REML with AR(1)", "Rounds", "GB", "Without it", "Rounds", "Half-life")
 def autoregression(bench: Bench) -> Iterator[Row]:
     """The true half-life is 34.3 days."""
-    for animals in (3_000, 10_000):
+    for animals in (10_000, 100_000):
         config = with_test_days(bench, animals)
         seconds, record = bench.geneval(config)
         plain_seconds, plain = bench.geneval(config, "model.residual.ar1=null")

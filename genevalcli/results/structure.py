@@ -23,7 +23,7 @@ def serial_quantities(model: Model, values: np.ndarray) -> Iterator[Quantity]:
     if series := serial.series:
         rho = np.exp(-series.decay(values[..., 0]) * series.lag)
         yield Quantity(AUTOCORRELATION, f"{series.column} lag {series.lag:g}", None, None, rho)
-        yield Quantity(AUTOCORRELATION, SUCCESSIVE, None, None, values[..., 0])
+        yield Quantity(AUTOCORRELATION, SUCCESSIVE, None, None, 1 - 1 / (1 + values[..., 0]))
     if trend := serial.trend:
         slopes = values[..., serial.coefficients] / trend.units
         for power in range(1, trend.degree + 1):
@@ -58,7 +58,7 @@ def structure_warnings(model: Model, variances: Variances) -> list[str]:
         return []
     values, (low, high) = _estimates(model, variances), serial.bounds
     warnings = []
-    for at in np.flatnonzero(serial.free & (np.minimum(values - low, high - values) < 1e-7)):
+    for at in np.flatnonzero(serial.free & (np.minimum(values - low, 1 - values / high) < 1e-6)):
         where = f"{serial.names[at].replace('the', 'The', 1)} is at its bound"
         if at >= serial.coefficients.start:
             warnings.append(f"{where}: at some times the model fits the records exactly.")

@@ -61,7 +61,7 @@ def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2
         matrices[block.index], boundary[block.index], held = _settle(block, theta)
         constraints.append(np.zeros((len(held), len(theta))))
         constraints[-1][:, block.span] = held
-    on_bound = parameters.room(theta).min(axis=0) < ON_FLOOR
+    on_bound = (parameters.room(theta) < ON_FLOOR * (1 + np.abs(parameters.bounds))).any(axis=0)
     constraints.append(np.eye(len(theta))[parameters.scalars][on_bound])
     settled = theta.copy()
     scalars = settled[parameters.scalars]

@@ -15,7 +15,7 @@ from genevalcli.model.records import Records
 from genevalcli.model.serial.form import Serial, Series, Tabulated, Trend
 
 KEY = ("model", "residual")
-START_CORRELATION = 0.3
+START_ODDS = 0.5
 # A gap under this share of the usual one is the rounding of one time.
 SAME_TIME = 1e-6
 
@@ -34,7 +34,7 @@ def serial_of(
 
     if ar1 := settings.ar1:
         series, free = _series(ar1, series_column(config), records), [estimated(ar1.estimate)]
-        start = [_correlation(ar1, series, free[0], earlier.get("ar1"))]
+        start = [_odds(ar1, series, free[0], earlier.get("ar1"))]
         if (class_of != class_of[series.previous]).any():
             classes = class_of
     if len(records.traits.names) > 1 and (settings.sd or classes is not None):
@@ -96,23 +96,23 @@ def _series(settings: Ar1Settings, within: str, records: Records) -> Series:
     return Series(column, within, settings.lag, order, previous, follows, gaps, usual)
 
 
-def _correlation(
+def _odds(
     settings: Ar1Settings, series: Series, estimated: bool, earlier: dict[str, Any] | None
 ) -> float:
     with np.errstate(divide="ignore"):
         if settings.rho is not None:
-            given = series.mean_correlation(-np.log(settings.rho) / settings.lag)
+            given = series.odds(-np.log(settings.rho) / settings.lag)
         elif earlier and _same_column(earlier, settings.column):
-            given = series.mean_correlation(np.log(2) / np.float64(earlier["half_life"]))
+            given = series.odds(np.log(2) / np.float64(earlier["half_life"]))
         elif estimated:
-            return START_CORRELATION
+            return START_ODDS
         else:
             raise SettingError(
                 (*KEY, "ar1"),
                 "the autocorrelation is not estimated here, so it must be known. Add `rho:`, or "
                 f"take `model.variances` from the folder of a run with `ar1` on '{series.column}'.",
             )
-    return float(np.clip(given, 0.02, 0.98)) if estimated else given
+    return float(np.clip(given, 0.02, 1e3)) if estimated else given
 
 
 def _trend(

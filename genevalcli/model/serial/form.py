@@ -1,8 +1,9 @@
 """A residual with the covariance ρ^|t - s| √(v_t v_s) in a series, and log √v a polynomial in t.
 
-Its parameters are one vector of `values`, free of units: first any correlation of successive
-records, on average, and then any coefficients of the log SD. The residual's own matrices are v
-where that polynomial is 0.
+Its parameters are one vector of `values`, free of units: first the odds m / (1 - m) of any mean
+correlation m of successive records, and then any coefficients of the log SD. Near a random walk the
+variance that fits is proportional to those odds, so a search follows a straight ridge. The
+residual's own matrices are v where the polynomial is 0.
 """
 
 from collections.abc import Sequence
@@ -15,9 +16,9 @@ from genevalcli.model.form import Model
 from genevalcli.model.serial.whitening import Whitening
 
 MOST_POINTS = 256
-LEAST_CORRELATION, MOST_CORRELATION = 1e-9, 1 - 1e-5
+LEAST_ODDS, MOST_ODDS = 1e-9, 1e5
 STEEPEST = 8.0
-# Of the normal prior of a coefficient. That of the correlation is uniform.
+# Of the normal prior of a coefficient. That of the mean correlation is uniform.
 PRIOR_SD = 2.0
 
 
@@ -51,15 +52,16 @@ class Series:
     gaps: Floats  # by record, since the previous one; the first has any that is positive
     usual_gaps: Tabulated
 
-    def mean_correlation(self, decay: float) -> float:
-        """Of successive records, where ρ = exp(-decay)."""
-        return float(self.usual_gaps.shares @ np.exp(-decay * self.usual_gaps.points))
+    def odds(self, decay: float) -> float:
+        """Of the mean correlation of successive records, where ρ = exp(-decay)."""
+        logs, shares = -decay * self.usual_gaps.points, self.usual_gaps.shares
+        return float(shares @ np.exp(logs) / -(shares @ np.expm1(logs)))
 
-    def decay(self, correlation: np.ndarray) -> np.ndarray:
-        """The inverse of that. Its log is convex, so Newton's steps from 0 never overshoot."""
+    def decay(self, odds: np.ndarray) -> np.ndarray:
+        """The inverse of that. Log m is convex, so Newton's steps from 0 never overshoot."""
         gaps, shares = self.usual_gaps.points, self.usual_gaps.shares
-        target = np.log(np.maximum(correlation, 1e-300))
-        decay = np.zeros(np.shape(correlation))
+        target = -np.log1p(1 / np.maximum(odds, 1e-300))
+        decay = np.zeros(np.shape(odds))
         for _ in range(100):
             terms = shares * np.exp(-decay[..., None] * (gaps - gaps[0]))
             total = terms.sum(axis=-1)
@@ -67,7 +69,7 @@ class Series:
             decay = decay + excess * total / (terms @ gaps)
             if not (excess > 1e-9 * -target).any():
                 break
-        return np.where(correlation <= 0, np.inf, decay)
+        return np.where(odds <= 0, np.inf, decay)
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Serial:
         """The least and the greatest of each value that is estimated."""
         bounds = np.tile([[-STEEPEST], [STEEPEST]], len(self.start))
         if self.series:
-            bounds[:, 0] = LEAST_CORRELATION, MOST_CORRELATION
+            bounds[:, 0] = LEAST_ODDS, MOST_ODDS
         return bounds
 
     def whitening(
@@ -145,6 +147,7 @@ class Serial:
             decay, usual = series.decay(values[0]), series.usual_gaps
             # Of the log of each link, and so of 1 / √(1 - link²).
             rates = series.gaps / (usual.shares * usual.points @ np.exp(-decay * usual.points))
+            rates /= (1 + values[0]) ** 2
             gains = series.follows / np.expm1(np.minimum(2 * decay * series.gaps, 700)) * rates
             found.append(Whitening(own * gains, before * (rates + gains), series))
         for power in self.trend.powers(self.trend.times) if self.trend else ():
@@ -164,10 +167,10 @@ class Serial:
         return np.exp(2 * logs) @ times.shares
 
     def unbounded(self, values: Floats) -> Floats:
-        """The estimated values as a sampler moves them, with the correlation as its logit."""
+        """The estimated values as a sampler moves them, with the odds as their log."""
         point = values.copy()
         if self.series and self.free[0]:
-            point[0] = np.log(values[0] / (1 - values[0]))
+            point[0] = np.log(values[0])
         return point[self.free]
 
     def at(self, point: Floats) -> tuple[Floats, float]:
@@ -177,8 +180,8 @@ class Serial:
         slopes = (values * self.free)[self.coefficients]
         total = -float(slopes @ slopes) / PRIOR_SD**2 / 2
         if self.series and self.free[0]:
-            logs = -np.logaddexp(0, [-point[0], point[0]])
-            values[0], total = np.exp(logs[0]), total + logs.sum()
+            values[0] = np.exp(point[0])
+            total += point[0] - 2 * np.log1p(values[0])
         low, high = self.bounds
         return values, total if ((low < values) & (values < high))[self.free].all() else -np.inf
 
