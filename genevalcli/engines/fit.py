@@ -66,9 +66,9 @@ class Variances:
     named_errors: dict[str, np.ndarray] = field(default_factory=dict)  # by direction, as `errors`
 
     def estimate(self, name: str) -> np.ndarray | None:
-        """Of a further parameter, if there is one."""
+        """Of a further parameter, if there is one. Of draws the median, which holds on any scale."""
         found = self.named.get(name)
-        return found.mean(axis=(0, 1)) if self.draws and found is not None else found
+        return np.median(found, axis=(0, 1)) if self.draws and found is not None else found
 
 
 @dataclass(frozen=True)
