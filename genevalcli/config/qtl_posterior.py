@@ -8,12 +8,11 @@ from pydantic import BeforeValidator, Field
 from genevalcli.config.priors import Positive
 from genevalcli.config.types import AnyCase, Name, Section, short_for
 from genevalcli.config.unions import by_shape
-from genevalcli.errors import Key, suggestion
+from genevalcli.errors import Key
 
 ByTrait = Annotated[
     Positive | dict[Name, Positive] | None, by_shape(dict, dict[Name, Positive], Positive | None)
 ]
-IN_TRAIT_UNITS = ("additive_sd", "dominance_sd", "residual_scale")
 
 
 def _in_words(value: Any) -> Any:
@@ -30,7 +29,7 @@ class PosteriorSettings(Section):
     residual_df: Annotated[float, Field(ge=0.1, lt=1e100)] = 1
     likelihood: bool = True
 
-    def faults(self, cross: str, traits: list[str]) -> Iterator[tuple[Key, str]]:
+    def faults(self, cross: str, *_: object) -> Iterator[tuple[Key, str]]:
         key, given = ("qtl", "posterior"), self.model_fields_set
         for name in ("expected_loci", "most_loci"):
             if self.loci == "one" and name in given:
@@ -39,11 +38,6 @@ class PosteriorSettings(Section):
             yield (*key, "expected_loci"), f"this is over `most_loci`, {self.most_loci}."
         if self.dominance_sd and cross == "backcross":
             yield (*key, "dominance_sd"), "a backcross shows no dominance. Remove this."
-        for name in IN_TRAIT_UNITS:
-            value = getattr(self, name)
-            for trait in value if isinstance(value, dict) else ():
-                if trait not in traits:
-                    yield (*key, name, trait), f"'{trait}' is no trait. {suggestion(trait, traits)}"
 
 
 Posterior = Annotated[PosteriorSettings, short_for("loci")]

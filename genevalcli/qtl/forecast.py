@@ -21,5 +21,7 @@ def forecast_scan(job: QtlJob) -> Forecast:
         each = em if settings.algorithm == "em" else PRODUCT_SECONDS
         shared += size * count * each * (1 + settings.permutations)
     alone = size * len(cross.ids) * PROBABILITY_SECONDS * len(cross.traits)
-    cost = Cost(job.memory, alone + shared, shared)
-    return Forecast("The scan", settings.algorithm, cost, 0, warnings=job.warnings)
+    cost, iterations = Cost(job.memory, alone + shared, shared), 0
+    if job.bayesian:
+        cost, iterations = cost.then(job.bayesian.cost()), job.bayesian.likely_iterations
+    return Forecast("The scan", settings.algorithm, cost, iterations, warnings=job.warnings)

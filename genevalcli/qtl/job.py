@@ -46,8 +46,13 @@ class QtlJob:
         self.warnings = self.read.warnings + self._selection_warnings()
         self.inputs = list(self.read.checksums)
         asked, self.unasked_files = report_files(config)
+        tables, self.bayesian = [*scanning.TABLES, *quality.TABLES, "record_notes"], None
+        if self.settings.posterior:
+            from genevalcli.qtl.bayes.mapping import BayesianMapping
+
+            self.bayesian = BayesianMapping(cross, config)
+            tables += self.bayesian.tables
         if folder:
-            tables = [*scanning.TABLES, *quality.TABLES, "record_notes"]
             check_folder(folder, [*tables, *asked], self.inputs)
 
     @property
@@ -67,7 +72,7 @@ class QtlJob:
         return checkpoint_identity(self._config, self.read.checksums.values(), free, {})
 
     def share_of_a_rank(self) -> Callable[[Checkpoints], object] | None:
-        return None
+        return self.bayesian.run if self.bayesian else None
 
     def perform(self, checkpoints: Checkpoints) -> Done:
         read, genome, settings = self.read, self.genome, self.settings
@@ -97,7 +102,13 @@ class QtlJob:
             **provenance(self._config, read.checksums),
             "seed": settings.seed,
         }
-        return Done(Run(tables, record), "")
+        if not self.bayesian:
+            return Done(Run(tables, record), "")
+        with self._clock.stage("posterior"):
+            posterior = self.bayesian.run(checkpoints)
+        record |= ending(self._config, posterior.converged) | posterior.record
+        record["warnings"] += posterior.warnings
+        return Done(Run(tables | posterior.tables, record), " ".join(posterior.warnings))
 
     def _strata_of(self, trait: CrossTrait) -> Longs:
         if column := self.settings.strata_column:

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from genevalcli.errors import counted, listing
+from genevalcli.results.qtl_posterior_summary import posterior_blocks
 from genevalcli.results.wording import aligned, closed, count_lines, rounded
 
 CROSSES = {"backcross": "a backcross", "f2": "an F2"}
@@ -23,7 +24,8 @@ def summarise_scan(tables: Mapping[str, pa.Table], record: Row, folder: Path | N
         counts.append(f"  {counted(errors, 'call')} likely wrong, in qtl_typing_errors.csv")
     notes = [*threshold_lines(tables, record), effect_line(record)]
     notes = [textwrap.fill(one, 100, subsequent_indent="  ") for one in notes]
-    return closed([[scan_line(record), *counts], _peaks(tables), notes], record, folder)
+    blocks = [[scan_line(record), *counts], _peaks(tables), notes]
+    return closed(blocks + posterior_blocks(tables, record), record, folder)
 
 
 def scan_line(record: Row) -> str:

@@ -1,0 +1,1 @@
+"""The posterior of one QTL, or of an unknown number."""
