@@ -17,6 +17,7 @@ from genevalcli.report.sections import (
     model,
     parameters,
     qtl,
+    qtl_posterior,
     reliability,
     residuals,
     structure,
@@ -43,7 +44,9 @@ SECTIONS: dict[str, Callable[[Run], Section | None]] = {
 SCAN_SECTIONS: dict[str, Callable[[Run], Section | None]] = {
     "profiles": qtl.profiles,
     "peaks": qtl.peaks,
+    "posterior": qtl_posterior.loci,
     "typing": qtl.typing,
+    "convergence": qtl_posterior.chains,
     "model": model.model_and_inputs,
 }
 LONGEST_LABEL = 80
