@@ -10,6 +10,7 @@ import pyarrow as pa
 from genevalcli.progress import Courses
 
 if TYPE_CHECKING:
+    from genevalcli.report.curve_fits import CurveFits
     from genevalcli.report.residuals import BinnedCheck, NormalCheck
 
 Row = dict[str, Any]
@@ -24,6 +25,7 @@ class Run:
     courses: Courses = field(default_factory=dict)
     residuals: "Sequence[NormalCheck | BinnedCheck] | None" = None
     by_generation: pa.Table | None = None  # the trend, where there are no years of birth
+    curve_fits: "CurveFits | None" = None
 
     def rows(self, table: str) -> list[Row]:
         """Empty if the run has no such table."""
@@ -45,6 +47,8 @@ class Run:
             shape = [one for one in names if re.search(r"_L[1-9]\d*$", one)]
             names = [one for one in names if one not in shape]
             names.sort(key=lambda one: one.endswith("_L0"))
+        summaries = self.record.get("nonlinear_curve", {}).get("summaries", [])
+        names.sort(key=lambda one: one not in summaries)
         return list(dict.fromkeys([*self.indices, *names]))
 
 
