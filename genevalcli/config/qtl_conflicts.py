@@ -41,7 +41,7 @@ def qtl_conflicts(config: Config) -> Faults:
             if term.prior:
                 yield ("model", name, index, "prior"), "a scan has no priors here. Remove `prior`."
     if config.qtl.posterior:
-        yield from config.qtl.posterior.faults(config.qtl.cross, [one.name for one in model.traits])
+        yield from config.qtl.posterior.faults(config.qtl.cross)
         chains = set(type(config.gibbs).model_fields) - {"sampler", *PosteriorRequests.model_fields}
         yield from _others(config.gibbs, ("gibbs",), chains)
 
