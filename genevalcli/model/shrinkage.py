@@ -1,5 +1,6 @@
 """Which fixed effects get a prior: those that the user gives one, and those that would drift."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -23,6 +24,8 @@ from genevalcli.model.separation import Bounds, drifting_direction
 MOST_GROUP_PRODUCTS = 1e8
 
 _Fixed = TypeVar("_Fixed", FixedClass, Slopes)
+# Says why the records cannot determine a class's effects on a nonlinear curve, if they cannot.
+WhyThin = Callable[[FixedClass], str | None]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class FixedPart:
     designs: list[TraitDesign]  # of the effects that keep their flat prior
     shrunk: list[ShrunkEffect]
     extreme: list[ExtremeLevels]
+    thin: dict[str, str]  # by class: why it was shrunk, if that was for a nonlinear curve
 
     def warnings(self, traits: list[str], covariances: list[Covariance]) -> list[str]:
         """`covariances` are those of the shrunk effects."""
@@ -48,35 +52,46 @@ class FixedPart:
         for effect, covariance in zip(self.shrunk, covariances, strict=True):
             name = effect.source.name
             first_parts = {part.trait: at for at, part in reversed(list(enumerate(effect.parts)))}
-            for trait, at in () if effect.source.prior else sorted(first_parts.items()):
-                causes = [
-                    f"every record is {one.value} in {counted(len(one.labels), 'level')} of "
-                    f"{name} ({listing(one.labels[:20].to_pylist(), len(one.labels))})"
-                    for one in self.extreme
-                    if (one.effect, one.trait) == (name, trait)
-                ]
-                cause = ", and ".join(causes) or (
-                    f"{name}, alone or with other fixed effects, predicts some records perfectly"
-                )
+            causes = {
+                at: f"For {traits[trait]}, {self._why_drifting(name, trait)}"
+                for trait, at in sorted(first_parts.items())
+            }
+            if name in self.thin:
+                causes = {0: self.thin[name]}
+            for at, cause in () if effect.source.prior else causes.items():
                 prior = "whose variance is estimated"
-                if isinstance(effect.source, Slopes):
+                if isinstance(effect.source, Slopes) or (
+                    name in self.thin and not covariance.estimated
+                ):
                     prior = "that is weak"
                 elif not covariance.estimated:
                     prior = (
                         f"with variance {covariance.in_user_units(covariance.start)[at, at]:.3g}"
                     )
                 found.append(
-                    f"For {traits[trait]}, {cause}, so {name} has no finite estimate as a fixed "
-                    f"effect. It was shrunk by a normal prior {prior}. To choose another, give "
-                    "it a `prior`, or make it random."
+                    f"{cause}, so {name} has no finite estimate as a fixed effect. It was shrunk "
+                    f"by a normal prior {prior}. To choose another, give it a `prior`, or make it "
+                    "random."
                 )
         return found
 
+    def _why_drifting(self, name: str, trait: int) -> str:
+        causes = [
+            f"every record is {one.value} in {counted(len(one.labels), 'level')} of "
+            f"{name} ({listing(one.labels[:20].to_pylist(), len(one.labels))})"
+            for one in self.extreme
+            if (one.effect, one.trait) == (name, trait)
+        ]
+        return ", and ".join(causes) or (
+            f"{name}, alone or with other fixed effects, predicts some records perfectly"
+        )
 
-def fixed_part(config: Config, records: Records) -> FixedPart:
+
+def fixed_part(config: Config, records: Records, why_thin: WhyThin | None = None) -> FixedPart:
     classes, slopes = fixed_settings(config, records)
     terms: list[FixedClass | Slopes] = [*classes, *(one for one in slopes if one.labels)]
-    shrunk = {one: set(one.traits if one.prior else ()) for one in terms}
+    thin = {one.name: why for one in classes if why_thin and (why := why_thin(one))}
+    shrunk = {one: set(one.traits if one.prior or one.name in thin else ()) for one in terms}
     bounded = {
         trait: bounds
         for trait in range(len(records.traits))
@@ -111,7 +126,7 @@ def fixed_part(config: Config, records: Records) -> FixedPart:
             if name in [*config.model.random, *(one.name for one in effects)]:
                 name += f" (fixed, {records.traits.names[min(traits)]})"
             effects.append(shrunk_effect(term, sorted(traits), name, records))
-    return FixedPart(designs, effects, extreme)
+    return FixedPart(designs, effects, extreme, thin)
 
 
 def _extreme_levels(one: FixedClass, trait: int, bounds: Bounds) -> list[ExtremeLevels]:
