@@ -31,7 +31,7 @@ from genevalcli.model.random_levels import RandomLevels
 from genevalcli.model.records import Records
 from genevalcli.model.relationship import RootedRelationship
 from genevalcli.model.residual import KEY, ResidualOf, check_earlier_scale, residual_of
-from genevalcli.model.shrinkage import ExtremeLevels, fixed_part, refuse_drifting_groups
+from genevalcli.model.shrinkage import ExtremeLevels, WhyThin, fixed_part, refuse_drifting_groups
 from genevalcli.model.weighting import weighted
 from genevalcli.pedigree.base import late_unknown_parents
 from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
@@ -78,6 +78,7 @@ class Stage(NamedTuple):
     residual: ResidualOf
     # The SDs and correlations, from the centred response and the fixed designs.
     spread: Callable[[Floats2, list[TraitDesign]], tuple[Floats, Floats2]]
+    why_thin: WhyThin | None = None
 
 
 def build_model(
@@ -103,7 +104,7 @@ def build_model(
             genotypes = with_agreement(genotypes, inheritance)
         records, warnings = replace(records, genotypes=genotypes), warnings + genotypes.warnings
     refuse_uninformative(records)
-    part = fixed_part(config, records)
+    part = fixed_part(config, records, stage.why_thin if stage else None)
     designs = part.designs
     offsets = sum((one.offset for one in part.shrunk), np.zeros((1, len(traits))))
     outcomes, latent = discrete_outcomes(records, offsets)
