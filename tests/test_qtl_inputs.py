@@ -32,6 +32,7 @@ def recoded(tables, codes, columns=slice(1, None)):
         ("f2", [1, 2, 3, np.nan], {}),
         ("f2", ["0.0", "1.0", "2.0", "NA"], {}),
         ("f2", [-1, 0, 1, 9], {"missing": [9]}),
+        ("f2", [1, 2, 3, 0], {"missing": [0]}),
         ("f2", ["A/A", "ba", "BB", "--"], {}),
         ("f2", [1, 3, 2, None], {"codes": [1, 3, 2]}),
         ("f2", ["aa", "Aa", "AA", ""], {"codes": ["aa", "Aa", "AA"]}),
@@ -42,7 +43,7 @@ def recoded(tables, codes, columns=slice(1, None)):
     ],
 )
 def test_every_coding_gives_the_same_scan(cross, codes, settings):
-    tables = simulated(cross)
+    tables = simulated(cross, genotyped=50)
     found = scan(cross, recoded(tables, codes), **settings)
     assert_frame_equal(found.qtl_scan, scan(cross, tables).qtl_scan)
 

@@ -156,10 +156,12 @@ def test_records_change_places_only_within_their_strata():
 
 def test_strata_are_found_only_where_typing_clearly_differs():
     generator = np.random.default_rng(1)
-    assert not typing_strata(generator.binomial(100, 0.8, 300) / 100).any()
-    assert not typing_strata(1 - (np.arange(300) < 30) / 100).any()
-    groups = generator.permutation(np.repeat([0, 1, 2], [150, 30, 60]))
-    typed = np.array([0.05, 0.88, 0.99])[groups] + generator.uniform(-0.01, 0.01, 240)
+    assert not typing_strata(generator.random((100, 300)) < 0.8).any()
+    typed = generator.random((100, 300)) < 0.97
+    assert not typing_strata(typed).any()
+    groups = generator.permutation(np.repeat([0, 1, 2], [150, 70, 80]))
+    typed[:10] = groups > 0
+    typed[10:12] = groups > 1
     assert (typing_strata(typed) == groups).all()
 
 

@@ -36,9 +36,9 @@ def decode(
     cells: Longs2, spellings: list[str], sex_linked: Flags, settings: QtlSettings, refuse: Refusal
 ) -> tuple[Bytes2, list[str]]:
     """The calls, and the code of each genotype. `cells` are spellings, by marker and individual."""
-    counts = np.bincount(cells.ravel(), minlength=len(spellings))
     missing = {"", *map(_plain, settings.missing)}
     absent = np.array([_plain(one) in missing for one in spellings])
+    counts = np.bincount(cells.ravel(), minlength=len(spellings)) * ~absent
     candidates = [settings.codes] if settings.codes else CUSTOMARY
     codes = max(candidates, key=lambda one: counts[_places(spellings, one) >= 0].sum())
     places, typed = np.where(absent, -1, _places(spellings, codes))[cells], ~absent[cells]

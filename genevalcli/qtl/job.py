@@ -41,7 +41,7 @@ class QtlJob:
             self.read = read_cross(config, loaded.folder)
         cross = self.read.cross
         self.genome = scanning.Genome.of(cross, self.settings.step)
-        self._typed = np.mean(np.vstack([one.calls for one in cross.chromosomes]) > 0, axis=0)
+        self._typed = np.vstack([one.calls for one in cross.chromosomes]) > 0
         self._strata = [self._strata_of(one) for one in cross.traits]
         self.warnings = self.read.warnings + self._selection_warnings()
         self.inputs = list(self.read.checksums)
@@ -115,12 +115,12 @@ class QtlJob:
             return encode(self.read.records.table.text(column).take(trait.rows).fill_null(""))[0]
         if self.settings.strata.lower() == "none":
             return np.zeros(len(trait.rows), np.int64)
-        return typing_strata(self._typed[trait.individuals])
+        return typing_strata(self._typed[:, trait.individuals])
 
     def _selection_warnings(self) -> list[str]:
         warnings = []
         for trait, strata in zip(self.read.cross.traits, self._strata, strict=True):
-            groups = typing_strata(self._typed[trait.individuals])
+            groups = typing_strata(self._typed[:, trait.individuals])
             squares = trait.residuals**2
             best = squares[groups == groups.max()]
             if len(best) < 20 or best.mean() < SELECTED * squares.mean():

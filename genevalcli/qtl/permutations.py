@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from genevalcli.checkpoints import Checkpoints
-from genevalcli.compiled import Floats, Floats2, Longs
+from genevalcli.compiled import Flags2, Floats, Floats2, Longs
 from genevalcli.machine import thread_team
 from genevalcli.progress import progress
 from genevalcli.qtl.cross import CrossTrait
@@ -16,28 +16,32 @@ from genevalcli.qtl.cross import CrossTrait
 BATCH = 50
 # Two strata account for this share of the variance in how much is typed; random losses give 0.64.
 CLEAR_SPLIT = 0.8
-LEAST_GAP = 0.03  # between the shares of the markers that two strata have typed
+LEAST_GAP = 0.5  # between two strata, in markers that half of the individuals lack
 LEAST_SPLIT = 20  # individuals
 
 
-def typing_strata(typed: Floats) -> Longs:
-    """Groups with clearly different shares of their markers typed, from the least to the most.
+def typing_strata(typed: Flags2) -> Longs:
+    """Groups that clearly differ in how much is typed, from the least to the most.
 
     Where only extreme individuals were typed, their records are not exchangeable with the others'.
+    `typed` is by marker and individual.
     """
-    ordered = np.sort(typed)
-    if len(typed) >= LEAST_SPLIT and np.ptp(typed) > LEAST_GAP:
-        below = np.arange(1, len(typed))
-        sums = np.cumsum(ordered - ordered.mean())[:-1]
-        between = sums**2 / (below * below[::-1])
-        high = typed > ordered[between.argmax()]
-        gap = typed[high].mean() - typed[~high].mean()
-        if between.max() > CLEAR_SPLIT * typed.var() and gap > LEAST_GAP:
-            strata = np.zeros(len(typed), np.int64)
-            strata[~high] = typing_strata(typed[~high])
-            strata[high] = typing_strata(typed[high]) + strata.max() + 1
-            return strata
-    return np.zeros(len(typed), np.int64)
+    # A marker counts by how evenly it divides them, so that scattered losses hide no design.
+    shares = typed.mean(axis=1)
+    return _groups(np.round(4 * shares * (1 - shares) @ typed, 9))
+
+
+def _groups(amounts: Floats) -> Longs:
+    groups, ordered = np.zeros(len(amounts), np.int64), np.sort(amounts)
+    if len(amounts) >= LEAST_SPLIT and np.ptp(amounts) > LEAST_GAP:
+        below = np.arange(1, len(amounts))
+        between = np.cumsum(ordered - ordered.mean())[:-1] ** 2 / (below * below[::-1])
+        high = amounts > ordered[between.argmax()]
+        gap = amounts[high].mean() - amounts[~high].mean()
+        if between.max() > CLEAR_SPLIT * amounts.var() and gap > LEAST_GAP:
+            groups[~high] = _groups(amounts[~high])
+            groups[high] = _groups(amounts[high]) + groups.max() + 1
+    return groups
 
 
 def shuffled(trait: CrossTrait, strata: Longs, seed: int, batch: int) -> Floats2:

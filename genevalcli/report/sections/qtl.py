@@ -117,7 +117,7 @@ def _chromosome(run: Run, peak: Row) -> list[Figure]:
     marks = [
         Marks("band", positions[inside], lods[inside], label="LOD interval"),
         _line(positions, lods, "c0"),
-        Marks("dots", markers, 0 * markers, "c1", "Markers"),
+        Marks("dots", markers, 0 * markers, "c1"),
         *_threshold(run, thresholds(run.tables, run.record).get(peak["trait"])),
     ]
     effects = [
@@ -127,6 +127,6 @@ def _chromosome(run: Run, peak: Row) -> list[Figure]:
     ]
     where = f"The peak is at {fixed(peak['position'], 1)} cM."
     return [
-        plot(title, x, Axis("LOD", [0]), marks, where),
+        plot(title, x, Axis("LOD", [0]), marks, where, note="The dots are markers."),
         plot(title, x, Axis("Effect of a locus there", [0]), [guide(0), *effects], where),
     ]
