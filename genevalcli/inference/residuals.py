@@ -7,9 +7,9 @@ from genevalcli.compiled import Floats2, Floats3
 from genevalcli.config.schema import Config
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.errors import counted, listing
+from genevalcli.io.output import with_gaps
 from genevalcli.model.building import Description
 from genevalcli.model.needs import individual_column
-from genevalcli.results.variance_tables import with_gaps
 
 # The chance that data without outliers have any record marked as one.
 FALSE_ALARM = 0.05

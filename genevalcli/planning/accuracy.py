@@ -9,11 +9,11 @@ from genevalcli.engines.fit import Fit, Variances
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.equations.system import System
 from genevalcli.io.labels import rows_among
+from genevalcli.io.output import with_gaps
 from genevalcli.merit.chosen import recorded
 from genevalcli.merit.components import genetic_sds
 from genevalcli.preparation import Prepared
 from genevalcli.results.effect_tables import column_prefixes
-from genevalcli.results.variance_tables import with_gaps
 
 
 class Accuracy:

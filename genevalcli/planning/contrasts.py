@@ -14,10 +14,10 @@ from genevalcli.errors import InputError, suggestion
 from genevalcli.inference.combinations import Combinations, EstimatedCombinations
 from genevalcli.inference.fixed_tests import estimate_rows
 from genevalcli.inference.means import contrast_rows
+from genevalcli.io.output import with_gaps
 from genevalcli.model.levels import class_levels
 from genevalcli.planning.precision import LEVEL
 from genevalcli.preparation import Prepared
-from genevalcli.results.variance_tables import with_gaps
 
 USUAL_POWER = 0.8
 MOST_FREEDOM = 1e6

@@ -8,10 +8,11 @@ from scipy.special import chdtrc, chdtri, ndtr, ndtri
 
 from genevalcli.compiled import Floats2, Floats3
 from genevalcli.errors import listing
+from genevalcli.io.output import with_gaps
 from genevalcli.planning.information import Information
 from genevalcli.results.formulas import VARIANCE, Quantity
 from genevalcli.results.parameters import Definitions
-from genevalcli.results.variance_tables import standard_errors, with_gaps
+from genevalcli.results.variance_tables import standard_errors
 
 LEVEL = 0.05
 # This many standard errors from 0, the power is 1 whatever the error would be at 0.

@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from genevalcli.compiled import Floats, Floats2, Longs, Longs2
 from genevalcli.config.schema import Config, PedigreeSource
+from genevalcli.io.output import with_gaps
 from genevalcli.model.records import Records
 from genevalcli.pedigree.base import birth_dates
 from genevalcli.pedigree.building import Pedigree
 from genevalcli.pedigree.sexes import LETTERS, sex_letters, sexes_of
 from genevalcli.pedigree.structure import parent_ages
-from genevalcli.results.variance_tables import with_gaps
 
 ALL = "all"
 SEXES = (ALL, *LETTERS)

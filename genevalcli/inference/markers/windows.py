@@ -11,7 +11,7 @@ from genevalcli.errors import SettingError
 from genevalcli.genomic.markers import Markers
 from genevalcli.io.labels import encode_sorted
 from genevalcli.io.lookalikes import matching
-from genevalcli.results.variance_tables import with_gaps
+from genevalcli.io.output import with_gaps
 
 MEGABASE = 1_000_000
 # By default, where positions are too small to be base pairs.

@@ -23,7 +23,7 @@ from genevalcli.inference.comparison import (
 from genevalcli.inference.posterior.reopening import scores_of
 from genevalcli.inference.posterior.stored import StoredRun, numbers
 from genevalcli.io.labels import cleaned
-from genevalcli.results.variance_tables import with_gaps
+from genevalcli.io.output import with_gaps
 
 # By title: the columns, with their formats.
 SECTIONS = {

@@ -19,12 +19,12 @@ from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.inference.posterior.evidence import bridge, log_prior_constant
 from genevalcli.inference.posterior.integrated import Integrated
+from genevalcli.io.output import with_gaps
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import memory_text, spare_memory
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.progress import progress
-from genevalcli.results.variance_tables import with_gaps
 
 PROPOSAL_DF = 10
 MOST_FITTED = 2000
