@@ -12,6 +12,7 @@ from genevalcli.engines.reml.uncertainty import refuse_unidentified
 from genevalcli.equations.system import System
 from genevalcli.errors import InputError, check_number, counted
 from genevalcli.io.files import home_expanded
+from genevalcli.io.output import with_gaps
 from genevalcli.io.table import match_name
 from genevalcli.jobs import Clock, thread_limit
 from genevalcli.model.fixed_priors import ShrunkEffect
@@ -24,7 +25,6 @@ from genevalcli.planning.replicates import default_count, fit_replicates
 from genevalcli.planning.summary import summary
 from genevalcli.results.findings import Findings, inputs_record, publishing
 from genevalcli.results.record import run_counts
-from genevalcli.results.variance_tables import with_gaps
 from genevalcli.validation.replicates import response_units
 
 TABLES = ("precision", "contrasts", "accuracy", "reliabilities", "true_breeding_values")

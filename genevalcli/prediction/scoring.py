@@ -20,6 +20,7 @@ from genevalcli.genomic.formats.reading import format_of, read_panel
 from genevalcli.genomic.markers import Markers
 from genevalcli.io.files import home_expanded
 from genevalcli.io.labels import encode
+from genevalcli.io.output import with_gaps
 from genevalcli.jobs import thread_limit
 from genevalcli.prediction.frequencies import check_frequencies
 from genevalcli.prediction.matching import Match, match_markers
@@ -28,7 +29,6 @@ from genevalcli.prediction.stored import StoredMarkers
 from genevalcli.results.earlier import published_values
 from genevalcli.results.findings import Findings, publishing
 from genevalcli.results.finished import FinishedRun, RunLike
-from genevalcli.results.variance_tables import with_gaps
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from genevalcli.compiled import Floats, Longs
 from genevalcli.errors import InputError, check_number, counted, suggestion
 from genevalcli.io.files import home_expanded
-from genevalcli.io.output import RECORD, unconverged_folder
+from genevalcli.io.output import RECORD, unconverged_folder, with_gaps
 from genevalcli.io.table import match_name
 from genevalcli.jobs import thread_limit
 from genevalcli.machine import in_parallel
@@ -23,7 +23,6 @@ from genevalcli.releases.reading import Component, Matched, Release
 from genevalcli.releases.summary import summary
 from genevalcli.results.findings import Findings, publishing
 from genevalcli.results.finished import VALUES, FinishedRun, RunLike
-from genevalcli.results.variance_tables import with_gaps
 
 TABLES = ("comparison", "moved_animals", "new_and_gone")
 # The chance that any animal is listed as moved, among all, when nothing is wrong.

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from genevalcli.config.schema import Config
 from genevalcli.engines.chances import REFERENCE
 from genevalcli.engines.fit import Estimates, Fit
+from genevalcli.io.output import with_gaps
 from genevalcli.model.building import Description
 from genevalcli.model.fixed_priors import ShrunkEffect
 from genevalcli.model.fixed_settings import MEAN, Slopes
@@ -16,7 +17,6 @@ from genevalcli.model.form import Model
 from genevalcli.model.needs import individual_column
 from genevalcli.results.stages import SUBJECTS, of_records
 from genevalcli.results.structure import INDIVIDUALS, individual_table
-from genevalcli.results.variance_tables import with_gaps
 
 # Records that count for less than this are listed.
 LOW_WEIGHT = 0.5

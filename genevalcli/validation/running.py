@@ -17,13 +17,13 @@ from genevalcli.checkpoints import NO_CHECKPOINTS
 from genevalcli.config.loading import ConfigLike, load_config
 from genevalcli.errors import ConvergenceWarning, InputError, check_number
 from genevalcli.evaluation import fit_model
+from genevalcli.io.output import with_gaps
 from genevalcli.jobs import Clock, output_folder, thread_limit
 from genevalcli.model.needs import individual_column
 from genevalcli.model.records import read_records
 from genevalcli.preparation import Prepared, prepare_model
 from genevalcli.results.effect_tables import column_prefixes
 from genevalcli.results.findings import Findings, inputs_record, publishing
-from genevalcli.results.variance_tables import with_gaps
 from genevalcli.validation import partial
 from genevalcli.validation.focal import Focal, Validated, validated_effects
 from genevalcli.validation.intervals import statistics_table

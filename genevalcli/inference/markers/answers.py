@@ -16,10 +16,10 @@ from genevalcli.inference.markers.effects import Split, back_solved
 from genevalcli.inference.markers.names import EFFECTS, FORMAT_VERSION, REMAINDERS, WINDOWS
 from genevalcli.inference.markers.scan import Scan, exact_flops, exact_scan, sampled_scans
 from genevalcli.inference.markers.windows import planned_windows
+from genevalcli.io.output import with_gaps
 from genevalcli.model.building import Description
 from genevalcli.model.form import SERIAL, Model
 from genevalcli.results.effect_tables import column_prefixes
-from genevalcli.results.variance_tables import with_gaps
 
 # `tests: auto` spends a few seconds at most. After a chain it must also invert the equations.
 MOST_FLOPS = 1e11

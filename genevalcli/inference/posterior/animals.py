@@ -10,11 +10,11 @@ from genevalcli.config.schema import Config
 from genevalcli.engines.tallies.requests import AnimalRequests
 from genevalcli.errors import SettingError, listing, suggestion
 from genevalcli.io.labels import cleaned, rows_among
+from genevalcli.io.output import with_gaps
 from genevalcli.io.table import match_name
 from genevalcli.model.births import years_of
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
-from genevalcli.results.variance_tables import with_gaps
 
 KEYS = ("interval", "above", "top_share", "draws_of", "trend")
 # Each year's draws are kept, so a column of IDs taken for years must not pass.

@@ -16,11 +16,11 @@ from genevalcli.config.faults import explain
 from genevalcli.config.schema import Variance
 from genevalcli.errors import InputError, SettingError, suggestion
 from genevalcli.inference.posterior.stored import HIDDEN_SD, StoredRun
+from genevalcli.io.output import with_gaps
 from genevalcli.io.table import match_name
 from genevalcli.model.covariances import CovariancePlan, build_covariance
 from genevalcli.model.form import Covariance
 from genevalcli.model.prior_densities import effective_size, log_kernel, why_improper
-from genevalcli.results.variance_tables import with_gaps
 
 LEAST_EFFECTIVE = 100
 # Above this shape of their tail, the weights' mean settles too slowly (Vehtari and others 2024).
