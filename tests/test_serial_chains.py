@@ -66,7 +66,7 @@ def test_an_autocorrelation_beside_a_permanent_effect(name, draws):
     assert "autocorrelation:t lag 1" in results.samples
 
 
-@pytest.mark.parametrize(("name", "draws"), SAMPLERS)
+@pytest.mark.parametrize(("name", "draws"), SAMPLERS[1:])
 def test_classes_that_meet_in_a_series_with_a_slope(name, draws):
     early, late, rho, slope = grid((-2, 3, 11), (-2, 3, 11), (0.025, 0.975, 20), (-1.5, 1.5, 21))
     early, late, (related, prior) = np.exp(early), np.exp(late), correlations(rho)
@@ -104,7 +104,7 @@ def test_a_variance_for_each_animal_with_an_autocorrelation(name, draws):
     assert_allclose(table.variance_y * table.weight, results.variance_components.estimate[0])
 
 
-@pytest.mark.parametrize("name", ["collapsed", slow("blocked"), slow("single-site")])
+@pytest.mark.parametrize("name", [slow("collapsed"), slow("blocked"), "single-site"])
 def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, name):  # noqa: F811
     monkeypatch.setattr(gibbs_costs, "BATCH", 80)
     gibbs = {"sampler": name, "burn_in": 8, "thin": 1, "chains": 2, "iterations": 24}

@@ -58,7 +58,7 @@ def scenario_of(seed):
     return Scenario(seed) if seed < 100 else GenomicScenario(seed, **PLAIN)
 
 
-SEEDS = [1, 4, 100, *map(slow, [0, 2, 3, *range(5, 2 * len(PEDIGREES)), 101, 102, 103])]
+SEEDS = [1, 4, *map(slow, [0, 2, 3, *range(5, 2 * len(PEDIGREES)), 100, 101, 102, 103])]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
