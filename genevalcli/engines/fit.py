@@ -66,7 +66,7 @@ class Variances:
     named_errors: dict[str, np.ndarray] = field(default_factory=dict)  # by direction, as `errors`
 
     def estimate(self, name: str) -> np.ndarray | None:
-        """Of a further parameter, if there is one. Of draws the median, which holds on any scale."""
+        """Of a further parameter, if there is one. Of draws, the median suits any scale."""
         found = self.named.get(name)
         return np.median(found, axis=(0, 1)) if self.draws and found is not None else found
 
