@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2, Floats3, Indices, Indices2, Longs, kernel
 from genevalcli.model.form import Model, Residual
@@ -82,6 +83,26 @@ class Design:
         sums = np.zeros(self.size)
         _apply(self.columns, sums, by_record, True)
         return sums
+
+
+def design_matrix(model: Model) -> sp.csr_array:
+    """W written out, with a row for each trait and then record."""
+    records, starts = len(model.response), model.starts
+    if not model.terms:
+        return sp.csr_array((model.response.size, 0))
+    entries = [
+        (
+            np.ones(records) if one.values is None else one.values,
+            one.trait * records + np.arange(records),
+            start + term.width * term.slots[one.slot].astype(np.int64) + one.component,
+        )
+        for start, term in zip(starts, model.terms, strict=False)
+        for one in term.columns
+    ]
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    kept = values != 0
+    places = rows[kept].astype(np.int32), columns[kept].astype(np.int32)
+    return sp.csr_array((values[kept], places), (model.response.size, starts[-1]))
 
 
 @kernel

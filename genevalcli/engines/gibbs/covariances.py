@@ -48,8 +48,8 @@ def padded(arrays: list[np.ndarray], dimensions: int = 2, kind: type = np.float6
 
 
 def unpadded(model: Model, matrices: np.ndarray) -> list[np.ndarray]:
-    """With any leading axes."""
-    sizes = (len(one.components) for one in model.covariances)
+    """With any leading axes, and with a first stage's if they follow the model's own."""
+    sizes = (len(one.components) for one in model.all_covariances[: matrices.shape[-3]])
     return [matrices[..., index, :size, :size] for index, size in enumerate(sizes)]
 
 

@@ -19,9 +19,16 @@ from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
 from genevalcli.equations.system import System
 from genevalcli.errors import SettingError, counted
-from genevalcli.model.form import Categories, Model, RandomTerm
+from genevalcli.model.form import Categories, Covariance, Model, RandomTerm
 
 REMEDY = "Remove the prior, or use `half_t`."
+# A held matrix with a smaller eigenvalue pins the effects, and the chain cannot move.
+LEAST_HELD = 1e-4
+
+
+def pins_effects(covariance: Covariance) -> bool:
+    singular = np.linalg.eigvalsh(covariance.start)[0] < LEAST_HELD and not covariance.free.all()
+    return bool(covariance.rank or singular)
 
 
 def refuse_improper(model: Model) -> None:
