@@ -56,6 +56,8 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
         return _with_markers(pace_of(without_markers(model), sampler), model, *found)
     if model.residual.serial:
         return _with_serial(model, sampler, analysis)
+    if model.first_stage:
+        return _with_curves(model, model.first_stage.model, sampler, analysis)
     size = Sizes.of(model, spectral=analysis is None)
     entries = size.records * size.touched + size.dense_entries
     plan = 48 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
@@ -128,6 +130,25 @@ def _with_serial(model: Model, sampler: str, analysis: Analysis | None) -> Pace:
         rest, seconds=seconds + planned * planning,
         rounds_per_effective=slowing * rest.rounds_per_effective,
         chain_memory=rest.chain_memory + 150 * entries + 40 * size.links,
+    )  # fmt: skip
+
+
+def _with_curves(model: Model, first: Model, sampler: str, analysis: Analysis | None) -> Pace:
+    """Each round takes the curves' gradients a few times, and a pilot chain comes first."""
+    rest, size = pace_of(replace(model, first_stage=None), sampler, analysis), Sizes.of(model)
+    cells, directions = len(first.response) * model.response.shape[1], size.parameters + 3
+    extras = bool(first.fixed) + first.heavy_tailed + 2 * bool(first.residual.serial)
+    own = 3e-3 + 3e-8 * cells * (1 + extras / 2) + 5e-9 * size.equations * directions
+    own += 4e-9 * size.prior_entries
+    share = 1 / 4 if sampler == "collapsed" else 1  # It makes four iterations of a round.
+    rounds = size.parameters * (1 + extras / 2 + model.heavy_tailed) + 3
+    shared = Cost(
+        rest.shared.memory + 200 * cells + 16 * size.equations * directions,
+        rest.shared.seconds + 150 * own,
+    )
+    return replace(
+        rest, seconds=rest.seconds + share * own, rounds_per_effective=rounds / share,
+        burn_in=int(6 * rounds / share), shared=shared, chain_memory=rest.chain_memory + 90 * cells,
     )  # fmt: skip
 
 

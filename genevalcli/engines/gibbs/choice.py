@@ -2,27 +2,24 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from genevalcli.chains.chain import Stretch
 from genevalcli.chains.running import first_stretch
 from genevalcli.engines.costs import Forecast, ordering_cost, spare_for
 from genevalcli.engines.gibbs.options import GibbsOptions, SamplerName
-from genevalcli.engines.gibbs.propriety import refuse_improper
+from genevalcli.engines.gibbs.propriety import pins_effects, refuse_improper
 from genevalcli.engines.gibbs_costs import Pace, chains_cost, pace_of
 from genevalcli.equations.canonical import exact_analysis
 from genevalcli.equations.design import Design
 from genevalcli.errors import InputError
 from genevalcli.linalg.symbolic import Analysis
-from genevalcli.model.form import Covariance, Model
+from genevalcli.model.form import Model
 from genevalcli.model.genomic_forms import SAFE_SHARE
 from genevalcli.model.marker_model import marker_term
 from genevalcli.model.weighting import with_unequal_weights
 
-# A held matrix with a smaller eigenvalue pins the effects, and the chain cannot move.
-LEAST_HELD = 1e-4
 # A set length goes to the sampler with the cheapest rounds, if they give this share of the target.
 AMPLE_SHARE = 0.25
+CURVE_THIN = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,10 @@ class Choice:
 
 
 def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
+    if model.first_stage:
+        from genevalcli.engines.nonlinear.mcmc.refusals import refuse_unsampled
+
+        refuse_unsampled(model)
     refuse_improper(model.whitened())
     wanted, frozen = options.sampler, _frozen(model)
     if frozen and wanted in ("single-site", "blocked"):
@@ -44,7 +45,8 @@ def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
             raise InputError(f"{frozen}, where a marker model cannot move. Remove `marker_model`.")
         wanted = "single-site"
     single_site = _choice(model, options, "single-site", pace_of(model, "single-site"))
-    if wanted == "single-site":
+    # A curve's own move does what collapsing would, and its cost grows only with the data.
+    if wanted == "single-site" or (wanted == "auto" and model.first_stage and not frozen):
         return single_site
     if wanted == "blocked":
         return _blocked(model, options)
@@ -98,7 +100,7 @@ def _effective(choice: Choice, options: GibbsOptions) -> float:
 
 def _choice(model: Model, options: GibbsOptions, sampler: SamplerName, pace: Pace) -> Choice:
     pace = replace(pace, chain_memory=pace.chain_memory + options.requests.chain_memory)
-    thinning = 1 if sampler == "collapsed" else 10
+    thinning = 1 if sampler == "collapsed" else CURVE_THIN if model.first_stage else 10
     first, thin, likely = first_stretch(
         options.lengths, pace.burn_in, thinning, pace.rounds_per_effective
     )
@@ -118,15 +120,9 @@ def _choice(model: Model, options: GibbsOptions, sampler: SamplerName, pace: Pac
 
 def _frozen(model: Model) -> str | None:
     """Where a singular matrix ties the effects to the variances, only collapsing can move them."""
-
-    def singular(one: Covariance) -> bool:
-        return bool(
-            one.rank or (np.linalg.eigvalsh(one.start)[0] < LEAST_HELD and not one.free.all())
-        )
-
-    if any(map(singular, model.residual.covariances)):
+    if any(map(pins_effects, model.residual.covariances)):
         return "A residual variance is held at or near zero"
     for term in model.random:
-        if term.relationship.groups and singular(term.covariance):
+        if term.relationship.groups and pins_effects(term.covariance):
             return f"'{term.name}' has fixed groups and a singular covariance matrix"
     return None

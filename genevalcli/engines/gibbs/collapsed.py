@@ -49,7 +49,7 @@ class Collapsed(Blocked):
         entries = scheme.coordinates.size - sum(one.gaps for one in scheme.coordinates.ordinal)
         if entries and self.model.gaussian:
             self._integrated = Turn(proposal)
-        elif entries and (heavy or proposal.looseness > LOOSEST_WHITENED):
+        elif entries and (heavy or self.model.first_stage or proposal.looseness > LOOSEST_WHITENED):
             self._integrated = Step(proposal, entries)
         self._rounds, self._tuning = np.zeros(1, np.int64), False  # rounds since the burn-in
 

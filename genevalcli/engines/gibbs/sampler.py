@@ -42,6 +42,7 @@ class Draws:
     # Under a marker model: by draw, marker or genotyped animal, and component.
     marker_effects: Floats3 | None = None
     marker_values: Floats3 | None = None
+    others: dict[str, np.ndarray] = field(default_factory=dict)  # further draws to be averaged
 
 
 class Sampler:

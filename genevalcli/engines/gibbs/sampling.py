@@ -18,7 +18,7 @@ from genevalcli.engines.gibbs.covariances import unpadded
 from genevalcli.engines.gibbs.latents import by_categorical_trait
 from genevalcli.engines.gibbs.options import GibbsOptions
 from genevalcli.engines.gibbs.scheme import Scheme
-from genevalcli.engines.gibbs.walker import ModelWalker
+from genevalcli.engines.gibbs.walker import ModelWalker, sampler_kind
 from genevalcli.engines.gibbs_costs import rounds_per_step
 from genevalcli.engines.tallies.tally import Tally
 from genevalcli.model.form import Model
@@ -44,8 +44,9 @@ def gibbs(
     scheme = Scheme.of(model, choice.sampler, choice.pace.analysis)
     scheme = replace(scheme, every_draw=bool(options.requests))
     tally = Tally(scheme.whole, options.requests)
+    kind = sampler_kind(scheme, choice.sampler, options.lengths.seed, choice.first.burn_in)
     course = Course(
-        choice.sampler, partial(ModelWalker, scheme, choice.sampler, tally), choice.first,
+        choice.sampler, partial(ModelWalker, scheme, kind, tally), choice.first,
         choice.thin, rounds_per_step(model, choice.pace, choice.thin), choice.pace.threaded,
     )  # fmt: skip
 
@@ -59,7 +60,7 @@ def gibbs(
 
 def _fit(model: Model, tally: Tally, sampler: str, pool: Pool, warnings: list[str]) -> Fit:
     moments, burn_in = pool.moments(), pool.stretch.burn_in
-    return Fit(
+    fit = Fit(
         solutions=tally.solutions(moments),
         variances=replace(_variances(model, pool.parameters), draw_iterations=pool.iterations),
         converged=pool.converged,
@@ -75,6 +76,11 @@ def _fit(model: Model, tally: Tally, sampler: str, pool: Pool, warnings: list[st
         chances=tally.chances(moments),
         tallied=tally.answers(moments),
     )
+    if model.first_stage:
+        from genevalcli.engines.nonlinear.mcmc.samplers import with_curves
+
+        return with_curves(fit, moments)
+    return fit
 
 
 def _variances(model: Model, parameters: Parameters) -> Variances:
@@ -82,7 +88,7 @@ def _variances(model: Model, parameters: Parameters) -> Variances:
     matrices, thresholds, dfs = map(named.pop, ("matrices", "thresholds", "dfs"))
     draws = [
         np.where(one.free, own, one.start)
-        for one, own in zip(model.covariances, unpadded(model, matrices), strict=True)
+        for one, own in zip(model.all_covariances, unpadded(model, matrices), strict=True)
     ]
     return Variances(
         [one.mean(axis=(0, 1)) for one in draws],
@@ -90,7 +96,7 @@ def _variances(model: Model, parameters: Parameters) -> Variances:
         thresholds=by_categorical_trait(model, thresholds),
         dfs={
             index: dfs[:, :, index]
-            for index, one in enumerate(model.covariances)
+            for index, one in enumerate(model.all_covariances)
             if one.tails and not one.tails.df
         },
         named=named,

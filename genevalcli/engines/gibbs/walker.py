@@ -1,5 +1,6 @@
 """A model's sampler in a chain, with its draws of the effects made whole and tallied."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,14 @@ from genevalcli.engines.tallies.tally import Tally
 SAMPLERS = {"single-site": SingleSite, "blocked": Blocked, "collapsed": Collapsed}
 
 
-def _kind(scheme: Scheme, name: SamplerName) -> type[Sampler]:
+Kind = Callable[[Scheme, np.random.Generator], Sampler]
+
+
+def sampler_kind(scheme: Scheme, name: SamplerName, seed: int, burn_in: int) -> Kind:
+    if scheme.model.first_stage:
+        from genevalcli.engines.nonlinear.mcmc.pilot import piloted
+
+        return piloted(scheme, name, seed, burn_in)
     if scheme.model.residual.serial:
         from genevalcli.engines.serial import samplers
 
@@ -27,10 +35,10 @@ def _kind(scheme: Scheme, name: SamplerName) -> type[Sampler]:
 
 class ModelWalker:
     def __init__(
-        self, scheme: Scheme, name: SamplerName, tally: Tally, generator: np.random.Generator
+        self, scheme: Scheme, kind: Kind, tally: Tally, generator: np.random.Generator
     ) -> None:
         self._scheme, self._tally, self._generator = scheme, tally, generator
-        self._sampler = sampler = _kind(scheme, name)(scheme, generator)
+        self._sampler = sampler = kind(scheme, generator)
         self.arrays, self.settle, self.burn = sampler.arrays, sampler.settle, sampler.burn
 
     def keep(self, thin: int, count: int, totals: Totals) -> Parameters:

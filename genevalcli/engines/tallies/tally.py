@@ -89,7 +89,7 @@ class Tally:
 
     def _usual(self, draws: Draws) -> dict[str, np.ndarray]:
         """Arrays to be averaged along their first axis."""
-        measured = {}
+        measured = dict(draws.others)
         if draws.record_weights is not None:
             measured["record weights"] = draws.record_weights
         if self._markers and draws.marker_effects is not None:
