@@ -31,6 +31,7 @@ from genevalcli.model.nonlinear.refusals import (
 from genevalcli.model.nonlinear.shapes import Curve, curve_of
 from genevalcli.model.nonlinear.stages import Stages, stages_of
 from genevalcli.model.nonlinear.starts import Starts, individual_fits
+from genevalcli.model.nonlinear.thin_levels import ThinLevels
 from genevalcli.model.records import Records
 from genevalcli.model.residual import residual_of
 from genevalcli.model.traits import Traits
@@ -60,7 +61,8 @@ def build_stages(
     check_series(first, subject, stages.subject)
     with _in_users_places(stages.places[False]):
         subjects = _subjects(records, curve, starts.theta, first_rows)
-        model, description = _second_stage(stages, subjects, curve, starts, folder, known)
+        thin = ThinLevels(curve, starts, times, subject)
+        model, description = _second_stage(stages, subjects, curve, starts, thin, folder, known)
     origins = starts.theta - model.response * description.scales
     stage = FirstStage(
         model=first,
@@ -131,6 +133,7 @@ def _second_stage(
     subjects: Records,
     curve: Curve,
     starts: Starts,
+    thin: ThinLevels,
     folder: Path,
     known: Known | None,
 ) -> tuple[Model, Description]:
@@ -146,7 +149,7 @@ def _second_stage(
     plain = residual_of(stages.second, subjects)
     residual = IndividualOf(**vars(replace(plain, name=stages.individual)), curve=curve)
     known = known and Known(known.inheritance, {})  # Its levels are for other subjects.
-    return build_model(stages.second, subjects, folder, known, Stage(residual, spread))
+    return build_model(stages.second, subjects, folder, known, Stage(residual, spread, thin))
 
 
 def _check_freedom(design: TraitDesign, records: Records, unit: str) -> int:
