@@ -16,9 +16,15 @@ def with_checks(
 ) -> Run:
     """Add what needs the model, which is then free to go."""
     with spared("The report's residuals", run.record):
-        from genevalcli.report.residuals import residual_checks
+        if model.first_stage:
+            from genevalcli.report.curve_fits import curve_checks
 
-        run = replace(run, residuals=residual_checks(model, description, fit))
+            fits, checks = curve_checks(model, description, fit)
+            run = replace(run, residuals=checks, curve_fits=fits)
+        else:
+            from genevalcli.report.residuals import residual_checks
+
+            run = replace(run, residuals=residual_checks(model, description, fit))
     if births and births.dates is None and "breeding_values" in run.tables:
         with spared("The report's trend by generation", run.record):
             generations = depths(births.pedigree.parents, births.source.kind == "sire-mgs").longest

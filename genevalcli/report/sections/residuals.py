@@ -23,6 +23,10 @@ NORMAL = (
     "Residuals are in units of their own SD. The dots should follow the diagonal, and spread "
     "evenly whatever the expected value. Records alone in a fixed class are left out."
 )
+CURVED = (
+    " Here they are set against time, with each one's pull on its own curve allowed for. A wave in "
+    "their mean says that the curve has the wrong shape, and a funnel calls for `residual.sd`."
+)
 HEAVY = " This model has Student-t residuals, so tails that leave the diagonal are as it expects."
 BINNED = (
     "For categories (scored 0, 1, 2 and so on) and counts, records are grouped by what their fixed "
@@ -40,7 +44,7 @@ def residual_checks(run: Run) -> Section | None:
     if normal:
         figures = [draw(one) for one in normal for draw in (_quantiles, _spread)]
         blocks += [
-            NORMAL + HEAVY * heavy,
+            NORMAL + CURVED * bool(run.curve_fits) + HEAVY * heavy,
             Gallery(figures, paired=True),
             _shapes(normal),
             *_largest(normal),
@@ -85,7 +89,7 @@ def _spread(check: NormalCheck) -> Figure:
             )
         ]
     note = f"The dots are {dots:,} of {check.records:,} records." * (dots < check.records)
-    axes = Axis("Expected from the fixed effects"), Axis("Residual")
+    axes = Axis(check.against), Axis("Residual")
     return plot(check.trait, *axes, marks, "Residuals against expected values.", note=note)
 
 
