@@ -15,6 +15,7 @@ from genevalcli.report.sections import (
     curves,
     genotypes,
     model,
+    nonlinear,
     parameters,
     qtl,
     qtl_posterior,
@@ -29,6 +30,7 @@ from genevalcli.report.writing import spared
 # By anchor. A function returns None where a run has nothing for it.
 SECTIONS: dict[str, Callable[[Run], Section | None]] = {
     "parameters": parameters.genetic_parameters,
+    "fitted": nonlinear.fitted_curves,
     "curves": curves.curves,
     "animals": animals.top_animals,
     "trend": trend.genetic_trend,
