@@ -1,0 +1,114 @@
+"""The two ways in which records may be skewed without a gene.
+
+The residual is a Student-t plus a geometric variable, which is nearly exponential but lets the sum
+be tabulated quickly. Before that, each record's departure from its fixed effects passes through a
+curve that is nearly log(1 + cx) / c (MacLean, Morton, Elston and Yee 1976).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from genevalcli.compiled import Floats, helper, inner, kernel
+
+# The tables have so many points to a unit of the residual's scale, and reach so many units.
+STEPS, REACH, CORE_REACH = 32, 12, 20
+# The curve is asinh(k(1 + cx)), which unlike the logarithm is defined for every x.
+CURVE_K = 3.0
+
+
+def _geometric(count: int = 20, step: float = 0.4) -> tuple[Floats, Floats]:
+    """Its values, with a mean of 0 and a variance of 1, and their chances."""
+    values = step * np.arange(count)
+    chances = np.exp(-values) / np.exp(-values).sum()
+    values -= chances @ values
+    return values / np.sqrt(chances @ values**2), chances
+
+
+_VALUES, _CHANCES = _geometric()
+_SKEWNESS = float(_CHANCES @ _VALUES**3)
+
+
+class Density(NamedTuple):
+    """Of a residual over its scale: one of `offsets`, plus `width` times a Student-t."""
+
+    df: float
+    width: float
+    constant: float  # the log density of that core at 0
+    offsets: Floats
+    chances: Floats
+    core: Floats
+    table: Floats
+
+
+def density_of(df: float, skew: float) -> Density:
+    """Its third moment is `skew`, and its variance that of a Student-t."""
+    size = math.copysign(abs(skew / _SKEWNESS) ** (1 / 3), skew)
+    width = math.sqrt(1 - size**2 * (1 - 2 / df))
+    constant = -math.log(2 * math.pi * width**2) / 2
+    if df < math.inf:
+        constant += math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df / 2) / 2
+    parts = (size * _VALUES, _CHANCES) if skew else (np.zeros(1), np.ones(1))
+    tables = np.empty(2 * STEPS * CORE_REACH + 1), np.zeros(2 * STEPS * REACH + 1)
+    density = Density(df, width, constant, *parts, *tables)
+    _tabulate(density)
+    return density
+
+
+@helper
+def log_core(density: Density, x: float) -> float:
+    square, df = (x / density.width) ** 2, density.df
+    return density.constant - ((df + 1) * math.log1p(square / df) if df < np.inf else square) / 2
+
+
+@helper
+def looked_up(table: Floats, reach: int, x: float) -> float:
+    place = (x + reach) * STEPS
+    below = np.uint64(np.int64(place))
+    return table[below] + (place - np.int64(place)) * (table[below + np.uint64(1)] - table[below])
+
+
+@kernel
+def _tabulate(density: Density) -> None:
+    core, table, middle = density.core, density.table, STEPS * CORE_REACH
+    for step in range(middle + 1):
+        core[middle + step] = core[middle - step] = math.exp(log_core(density, step / STEPS))
+    for part in range(len(density.offsets)):
+        place = (CORE_REACH - REACH - density.offsets[part]) * STEPS
+        shifted, above, chance = core[int(place) :], place - int(place), density.chances[part]
+        for at in range(len(table)):
+            table[at] += chance * ((1 - above) * shifted[at] + above * shifted[at + 1])
+
+
+@inner
+def far_out(density: Density, x: float, parts: Floats) -> float:
+    """The log density, without the tables. `parts` gets each offset's share, up to a factor."""
+    highest, total = -np.inf, 0.0
+    for part in range(len(density.offsets)):
+        parts[part] = log_core(density, x - density.offsets[part])
+        highest = max(highest, parts[part])
+    for part in range(len(density.offsets)):
+        parts[part] = density.chances[part] * math.exp(parts[part] - highest)
+        total += parts[part]
+    return highest + math.log(total)
+
+
+@kernel
+def straighten(departure: Floats, loading: Floats, curvature: float, change: Floats) -> float:
+    """What the curve adds to each record, with a mean of 0, and the log of its Jacobian."""
+    root = math.sqrt(1 + CURVE_K**2)
+    origin, scale = math.log(CURVE_K + root), root / (CURVE_K * curvature)
+    logged, product, total, squares = 0.0, 1.0, 0.0, 0.0
+    for at in range(len(departure)):
+        z = CURVE_K * (1 + curvature * departure[at])
+        length = math.sqrt(1 + z * z)
+        change[at] = scale * (math.log(z + length) - origin) - departure[at]
+        total += loading[at] * change[at]
+        squares += loading[at] ** 2
+        product *= length / root
+        if not 1e-100 < product < 1e100:
+            logged, product = logged + math.log(product), 1.0
+    for at in range(len(departure)):
+        change[at] -= loading[at] * total / squares
+    return -logged - math.log(product)

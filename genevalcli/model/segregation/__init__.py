@@ -1,0 +1,1 @@
+"""A major gene beside the polygenes, as a part of the model."""
