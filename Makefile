@@ -41,6 +41,7 @@ samples: $(VENV)/installed
 	done
 	$(BIN)/geneval simulate --animals 1500 --markers 1200 --genotyped 400 --chromosomes 6 --qtl 60 \
 		--output sample_data/genomic --force
+	$(BIN)/geneval simulate --scenario major-gene --animals 2000 --output sample_data/major-gene --force
 	for cross in backcross f2; do \
 		$(BIN)/geneval simulate --scenario $$cross --output sample_data/$$cross --force; \
 	done

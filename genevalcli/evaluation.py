@@ -139,6 +139,10 @@ def _evaluate(
         tables |= curve_tables(model, description, fit, tables)
         record |= curve_record(description)
     record["warnings"] += further.warnings
+    if model.major_gene:
+        from genevalcli.results.segregation.findings import add_findings
+
+        add_findings(model, description, fit, tables, record)
     record["checksums"] |= {name: f"sha256:{one}" for name, one in prepared.merit.checksums.items()}
     return published, tables, record | sampled | ranked | markers.record
 

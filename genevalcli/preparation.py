@@ -79,6 +79,10 @@ def prepare_model(
 ) -> Prepared:
     """`folder` is the one that the config's paths start from."""
     model, description = build_model(config, records, folder, known)
+    if config.model.major_gene:
+        from genevalcli.model.segregation.building import with_major_gene
+
+        model, description = with_major_gene(config, model, description, folder)
     definitions: Definitions
     if model.first_stage:
         from genevalcli.merit.nonlinear import before_curves
@@ -117,6 +121,7 @@ def _table_names(config: Config) -> list[str]:
         "breeding_values": any(one.genetic for one in effects),
         INDEX_TABLE: config.index,
         "curves": config.model.curve or any(one.curve for one in effects),
+        "genotype_probabilities": config.model.major_gene,
         "samples": config.method == "gibbs",
         "fixed_tests": inference.tests,
         "adjusted_means": inference.means,

@@ -12,7 +12,8 @@ from genevalcli.errors import InputError
 
 ANIMALS, YEARS = 3000, 10
 CROSSES = ["backcross", "f2"]
-SCENARIOS = ["flock", "beef", "dairy", "pigs", "trees", "growth", "lactation", *CROSSES]
+SCENARIOS = ["flock", "beef", "dairy", "pigs", "trees", "growth", "lactation", "major-gene"]
+SCENARIOS += CROSSES
 
 
 @click.command()

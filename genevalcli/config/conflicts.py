@@ -1,6 +1,7 @@
 """Settings that are each valid but do not go together."""
 
 from genevalcli.config.curve_request_conflicts import curve_request_conflicts
+from genevalcli.config.major_gene_conflicts import major_gene_conflicts
 from genevalcli.config.marker_model_conflicts import marker_model_conflicts
 from genevalcli.config.monte_carlo_conflicts import monte_carlo_conflicts
 from genevalcli.config.nonlinear_conflicts import nonlinear_conflicts
@@ -25,6 +26,7 @@ def conflicts(config: Config) -> Faults:
     yield from _pedigree_use(config)
     yield from _genotype_use(config)
     yield from marker_model_conflicts(config)
+    yield from major_gene_conflicts(config)
     if config.pedigree:
         yield from _pedigree(config.pedigree)
     for index, one in enumerate(config.model.covariates):

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from genevalcli.config.genotypes import GenotypeSource
+from genevalcli.config.major_gene import MajorGeneSettings, with_thick_tails
 from genevalcli.config.markers import MarkerSettings
 from genevalcli.config.merit import BaseSettings, ExtraColumns, Indices
 from genevalcli.config.nonlinear import TraitCurve
@@ -247,6 +248,10 @@ class ModelSettings(Section):
         default_section(Residual)
     )
     variances: FileOnly | None = None
+    # The key alone asks for one, so a run's record leaves it out if there is none.
+    major_gene: Annotated[MajorGeneSettings | None, MayBeEmpty] = Field(
+        None, exclude_if=lambda one: one is None
+    )
 
     @property
     def curve(self) -> TraitCurve | None:
@@ -276,7 +281,7 @@ class Config(Section):
     pedigree: Annotated[PedigreeSource, short_for("file")] | None = None
     genotypes: Annotated[GenotypeSource, short_for("file")] | None = None
     data: Annotated[OneFile | SeveralFiles, by_shape(list, SeveralFiles, OneFile)]
-    model: ModelSettings
+    model: Annotated[ModelSettings, BeforeValidator(with_thick_tails)]
     method: Annotated[Literal["blup", "reml", "gibbs", "qtl"], AnyCase]
     blup: Annotated[BlupSettings, MayBeEmpty] = default_section(BlupSettings)
     reml: Annotated[RemlSettings, MayBeEmpty] = default_section(RemlSettings)

@@ -1,6 +1,7 @@
 """The memory and time of Gibbs sampling, and how fast each sampler is likely to mix."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import granted_threads
 from genevalcli.model.form import Model
 from genevalcli.model.marker_model import MarkerModel, marker_term, without_markers
+
+if TYPE_CHECKING:
+    from genevalcli.model.segregation.form import MajorGene
 
 # A chain gives way to the others, and offers a checkpoint, about this often.
 SECONDS_PER_STEP = 0.2
@@ -54,6 +58,8 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
     """The blocked sampler is taken to use the iterative solver unless there is an analysis."""
     if found := marker_term(model):
         return _with_markers(pace_of(without_markers(model), sampler), model, *found)
+    if model.major_gene:
+        return _with_gene(pace_of(replace(model, major_gene=None), sampler), model.major_gene)
     if model.residual.serial:
         return _with_serial(model, sampler, analysis)
     if model.first_stage:
@@ -150,6 +156,16 @@ def _with_curves(model: Model, first: Model, sampler: str, analysis: Analysis | 
         rest, seconds=rest.seconds + share * own, rounds_per_effective=rounds / share,
         burn_in=int(6 * rounds / share), shared=shared, chain_memory=rest.chain_memory + 90 * cells,
     )  # fmt: skip
+
+
+def _with_gene(rest: Pace, gene: "MajorGene") -> Pace:
+    """A round passes over the pedigree for each move of a parameter, and over each block."""
+    families = gene.families
+    animals, records = len(families.level), len(families.record)
+    in_blocks = np.diff(families.spans).sum() * (1 + records / animals)
+    seconds = 1e-3 + 1.5e-7 * animals + 3e-7 * records + 4e-8 * in_blocks
+    memory = rest.chain_memory + 350 * animals + 50 * records
+    return Pace(seconds + rest.seconds / 2, 25, 300, rest.shared, memory, animals >= SMALL / 2)
 
 
 def _with_markers(rest: Pace, model: Model, index: int, relationship: MarkerModel) -> Pace:

@@ -19,6 +19,7 @@ from genevalcli.model.relationship import Relationship
 
 if TYPE_CHECKING:
     from genevalcli.model.nonlinear.form import FirstStage
+    from genevalcli.model.segregation.form import MajorGene
     from genevalcli.model.serial.form import Serial
 
 # The smallest eigenvalues that the equations are built with; anything less counts as zero.
@@ -224,6 +225,7 @@ class Model:
     merit: int | None = None  # the random term that animals are ranked on
     # With a nonlinear curve, this model's records are the subjects, and its traits the parameters.
     first_stage: "FirstStage | None" = None
+    major_gene: "MajorGene | None" = None
 
     @property
     def gaussian(self) -> bool:

@@ -54,6 +54,7 @@ def heritability_formulas(description: Description) -> dict[str, str]:
             one.settings.maternal and _kinship(one)
         )
         counted += own * one.settings.in_phenotypic_variance
+    counted += ["major_gene"] * bool(description.residual.config.model.major_gene)
     total = " + ".join([*counted, description.residual.name])
     return {
         one.name: f"{_times(one.genetic_multiple, one.name)} / ({total})"
@@ -81,6 +82,7 @@ class Formulas:
     timeline: Timeline | None
     dfs: Mapping[int, np.ndarray]  # by matrix, where they are estimated
     serial: np.ndarray | None = None  # the values of `Residual.serial`, unless they are its start
+    of_gene: np.ndarray | float = 0.0  # the variance of a major gene
 
     @cached_property
     def values(self) -> list[np.ndarray]:
@@ -241,6 +243,7 @@ class Formulas:
         ):
             indices = list(dict.fromkeys(index for index, _ in lasting))
             value = sum(self._contribution(index, trait, trait, times) for index in indices)
+            value = value + self.of_gene
             yield ratio(
                 "repeatability",
                 "+".join(effects[index].name for index in indices),
@@ -321,10 +324,14 @@ class Formulas:
         effects = self.description.effects
         at = len(effects) + residual
         own = self.values[at][..., first, second] * self._residual_ratio(times)
-        return own * self._inflation(at) + sum(
-            self._contribution(index, first, second, times)
-            for index, effect in enumerate(effects)
-            if effect.settings.in_phenotypic_variance
+        return (
+            self.of_gene
+            + own * self._inflation(at)
+            + sum(
+                self._contribution(index, first, second, times)
+                for index, effect in enumerate(effects)
+                if effect.settings.in_phenotypic_variance
+            )
         )
 
 

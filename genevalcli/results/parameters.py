@@ -55,7 +55,12 @@ class Definitions:
 
     def overall(self, matrices: list[np.ndarray], rest: Variances) -> list[Quantity]:
         at = self.formulas(matrices, rest)
-        found = [*at.components(), *at.ratios(None), *at.correlations()]
+        if self.model.major_gene:
+            from genevalcli.results.segregation.quantities import GeneQuantities
+
+            found = GeneQuantities(self.model, rest, matrices[0].shape[:-2]).with_those_of(at)
+        else:
+            found = [*at.components(), *at.ratios(None), *at.correlations()]
         return found + list(self._shapes(rest, matrices[0].shape[:-2]))
 
     def along_curves(self, matrices: list[np.ndarray], rest: Variances) -> list[Quantity]:

@@ -38,6 +38,10 @@ def summarise_run(
     blocks.append(_estimates("Genetic parameters", headline))
     if "fixed_tests" in tables:
         blocks.append(_tests(tables["fixed_tests"]))
+    if "major_gene" in record:
+        from genevalcli.results.segregation.summary import gene_lines
+
+        blocks.append(gene_lines(record["major_gene"]))
     blocks.append(prior_lines(record))
     if "breeding_values" in tables:
         index = next(iter(record.get("indices", ())), None)

@@ -88,7 +88,7 @@ def _status(definitions: Definitions, variances: Variances, quantity: Quantity) 
     boundary = variances.boundary
     if boundary and quantity.entries and all(boundary[m][i, j] for m, i, j in quantity.entries):
         return "boundary"
-    if quantity.is_a(VARIANCE) and not quantity.times:
+    if quantity.is_a(VARIANCE) and quantity.entries and not quantity.times:
         ((index, i, j),) = quantity.entries
         covariance = definitions.model.all_covariances[index]
         if not (covariance.free[i, j] and covariance.informed[i, j]):

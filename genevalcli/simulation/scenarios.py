@@ -12,6 +12,7 @@ from numpy.random import Generator
 
 from genevalcli.pedigree.ancestry import pass_down
 from genevalcli.simulation import curves
+from genevalcli.simulation.major_gene import major_gene
 from genevalcli.simulation.markers.genes import Genes
 from genevalcli.simulation.population import Population, breed, correlated
 from genevalcli.simulation.tables import (
@@ -185,4 +186,4 @@ def trees(generator: Generator, animals: int, years: int, genes: Genes | None) -
 
 SCENARIOS: dict[str, Callable[[Generator, int, int, Genes | None], Tables]] = {
     one.__name__: one for one in (flock, beef, dairy, pigs, trees, curves.growth, curves.lactation)
-}
+} | {"major-gene": major_gene}

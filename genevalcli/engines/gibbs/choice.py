@@ -40,6 +40,10 @@ def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
     wanted, frozen = options.sampler, _frozen(model)
     if frozen and wanted in ("single-site", "blocked"):
         raise InputError(f"{frozen}, where a {wanted} chain cannot move. Use `sampler: auto`.")
+    if model.major_gene:
+        if frozen:
+            raise InputError(f"{frozen}, where genotypes cannot move. Let it be estimated.")
+        wanted = "single-site"
     if marker_term(model):
         if frozen:
             raise InputError(f"{frozen}, where a marker model cannot move. Remove `marker_model`.")
@@ -101,6 +105,7 @@ def _effective(choice: Choice, options: GibbsOptions) -> float:
 def _choice(model: Model, options: GibbsOptions, sampler: SamplerName, pace: Pace) -> Choice:
     pace = replace(pace, chain_memory=pace.chain_memory + options.requests.chain_memory)
     thinning = 1 if sampler == "collapsed" else CURVE_THIN if model.first_stage else 10
+    thinning = 2 if model.major_gene else thinning
     first, thin, likely = first_stretch(
         options.lengths, pace.burn_in, thinning, pace.rounds_per_effective
     )

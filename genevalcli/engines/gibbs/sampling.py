@@ -80,6 +80,10 @@ def _fit(model: Model, tally: Tally, sampler: str, pool: Pool, warnings: list[st
         from genevalcli.engines.nonlinear.mcmc.samplers import with_curves
 
         return with_curves(fit, moments)
+    if model.major_gene:
+        from genevalcli.engines.segregation.sampler import with_gene
+
+        return with_gene(model.major_gene, fit, moments)
     return fit
 
 

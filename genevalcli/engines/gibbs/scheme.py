@@ -51,9 +51,8 @@ class Scheme:
         blocks = plan_blocks(model)  # The priors are those of the model as it was given.
         whole = model if analysis else in_spectral_form(model)
         markers = MarkerPlan(whole, *found) if (found := marker_term(whole)) else None
-        reduction = Reduction(
-            without_markers(whole), sampler != "collapsed", sampler == "single-site"
-        )
+        pruning = sampler != "collapsed" and not model.major_gene  # A gene needs every animal.
+        reduction = Reduction(without_markers(whole), pruning, sampler == "single-site")
         model = reduction.model
         blocks = blocks._replace(count=np.array(model.sample_sizes, float)[blocks.matrix])
         design, latents = Design(model), latent_traits(model)

@@ -30,6 +30,10 @@ def sampler_kind(scheme: Scheme, name: SamplerName, seed: int, burn_in: int) -> 
         from genevalcli.engines.serial import samplers
 
         return samplers.SAMPLERS[name]
+    if scheme.model.major_gene:
+        from genevalcli.engines.segregation.sampler import GeneSampler
+
+        return GeneSampler
     return MarkerSampler if scheme.markers else SAMPLERS[name]
 
 
