@@ -35,6 +35,11 @@ class LoadedConfig:
                 f"{self.document.where(('method',))}: `geneval {command}` is for evaluations, and "
                 "a QTL scan gives no breeding values or variances. Use blup, reml or gibbs."
             )
+        if self.config.model.major_gene:
+            raise InputError(
+                f"{self.document.where(('model', 'major_gene'))}: `geneval {command}` works "
+                "through the linear equations, which have no major gene. Remove `major_gene`."
+            )
 
     @contextmanager
     def with_lines(self) -> Iterator[None]:
