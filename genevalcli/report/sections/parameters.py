@@ -19,7 +19,10 @@ from genevalcli.report.blocks import (
 from genevalcli.report.run import Row, Run, grouped
 from genevalcli.results.priors import prior_lines
 
-SHARES = ("heritability", "total_heritability", "observed_heritability", "repeatability")
+SHARES = (
+    "heritability", "total_heritability", "observed_heritability", "polygenic_heritability",
+    "repeatability",
+)  # fmt: skip
 LIMITS = {"correlation": (-1, 1)} | dict.fromkeys([*SHARES, "variance_ratio"], (0, 1))
 MOST_PAIRS, MOST_ROWS, MOST_SHARES = 30, 40, 130
 
@@ -28,7 +31,7 @@ def genetic_parameters(run: Run) -> Section:
     rows = run.rows("genetic_parameters")
     shares = [row for row in rows if row["parameter"] in SHARES and row["effect"]]
     # The variance ratio of an effect with a heritability would only repeat it.
-    covered = {row["effect"] for row in shares if row["parameter"] == "heritability"}
+    covered = {row["effect"] for row in shares if row["parameter"].endswith("heritability")}
     shares += [
         row for row in rows if row["parameter"] == "variance_ratio" and row["effect"] not in covered
     ]
