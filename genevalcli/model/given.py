@@ -119,6 +119,14 @@ class EarlierVariances:
             )
         return (df - 2) / df if df and earlier == "normal" else 1.0
 
+    def check_gene(self, has_gene: bool) -> None:
+        if not has_gene and any(effect == "major_gene" for effect, *_ in self.values):
+            raise SettingError(
+                KEY,
+                f"the genetic variance in {self.table.name} is only what a major gene leaves. Add "
+                "`major_gene`, or take the variances from a run without one.",
+            )
+
     def check_structure(self, residual: Residual, method: str) -> None:
         """A residual variance that is held belongs to the structure that it was estimated with."""
         held = residual.variance is None and (method == "blup" or not residual.estimate)
