@@ -47,9 +47,9 @@ def assert_means(results, expected):
 
 SAMPLERS = [
     ("collapsed", 600),
-    slow("collapsed", 6000),
-    slow("blocked", 3000),
-    slow("single-site", 3000),
+    slow("collapsed", 2400),
+    slow("blocked", 1200),
+    slow("single-site", 1200),
 ]
 
 

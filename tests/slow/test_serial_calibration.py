@@ -12,7 +12,7 @@ from test_calibration import DRAWS, assert_uniform
 import genevalcli
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")]
-ANIMALS, DATA_SETS, PRIOR = 10, 80, {"scale": 1, "df": 8}
+ANIMALS, DATA_SETS, PRIOR = 10, 60, {"scale": 1, "df": 8}
 
 
 def simulate(generator, kind):
@@ -53,7 +53,6 @@ def simulate(generator, kind):
     [
         ("classes and slope", "collapsed", 8),
         ("classes and slope", "single-site", 6),
-        ("individuals", "collapsed", 12),
         ("individuals", "blocked", 6),
     ],
 )

@@ -13,7 +13,6 @@ from genevalcli.engines.gibbs.collapsed import Collapsed
 from genevalcli.engines.gibbs.coordinates import Values
 from genevalcli.engines.gibbs.covariances import starting_matrices, unpadded
 from genevalcli.engines.gibbs.locations import Factorised
-from genevalcli.engines.gibbs.moves import Move
 from genevalcli.engines.gibbs.plan import plan_visits
 from genevalcli.engines.gibbs.sampler import Draws, Sampler
 from genevalcli.engines.gibbs.scheme import Scheme
@@ -107,26 +106,19 @@ class SerialCollapsed(_Whitening, Collapsed):
         self.values[:] = values.serial
         self._whiten(self.values, self.state.matrices)
 
+    def factorised(self, matrices: Floats3, response: Floats2) -> Factorised:
+        self._whiten(self.values, matrices)  # The last move may have been refused.
+        return super().factorised(matrices, self.response)
+
     def integrated_target(self) -> Callable[[Floats, Values], Visit]:
-        def target(point: Floats, values: Values) -> Visit:
-            assert values.serial is not None
-            self._whiten(values.serial, values.matrices)
-            factorised = self.factorised(values.matrices, self.response)
-            density = factorised.log_likelihood + self.model.log_likelihood_shift
-            return Visit(point, values, values.log_prior + density, factorised=factorised)
+        return self._visit
 
-        return target
-
-    def _walk(
-        self,
-        move: Move,
-        target: Callable[[Floats, Values], Visit],
-        moves: int,
-        current: Visit | None = None,
-    ) -> tuple[list[Parameters], Visit, Factorised | None]:
-        walked = super()._walk(move, target, moves, current)
-        self._whiten(self.values, self.state.matrices)  # The last move may have been refused.
-        return walked
+    def _visit(self, point: Floats, values: Values) -> Visit:
+        assert values.serial is not None
+        self._whiten(values.serial, values.matrices)
+        factorised = super().factorised(values.matrices, self.response)
+        density = values.log_prior + factorised.log_likelihood + self.model.log_likelihood_shift
+        return Visit(point, values, density, factorised=factorised)
 
 
 SAMPLERS = {"single-site": SerialSingleSite, "blocked": SerialBlocked, "collapsed": SerialCollapsed}
