@@ -52,6 +52,7 @@ class QtlJob:
 
             self.bayesian = BayesianMapping(cross, config)
             tables += self.bayesian.tables
+            self.warnings += self.bayesian.warnings
         if folder:
             check_folder(folder, [*tables, *asked], self.inputs)
 
