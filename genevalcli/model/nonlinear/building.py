@@ -14,7 +14,7 @@ from genevalcli.errors import InputError, Key, SettingError, counted
 from genevalcli.io.labels import encode
 from genevalcli.model.building import Description, Known, Stage, build_model
 from genevalcli.model.fixed_design import TraitDesign
-from genevalcli.model.form import FixedReport, Model
+from genevalcli.model.form import FixedReport, FixedTerm, Model
 from genevalcli.model.nonlinear.description import CurveOf
 from genevalcli.model.nonlinear.form import FirstStage
 from genevalcli.model.nonlinear.individual import IndividualOf
@@ -72,7 +72,7 @@ def build_stages(
         origins=origins,
         scales=description.scales,
         factors=factors,
-        average=_average(model, description, origins),
+        average=_average(model, description.scales, origins),
     )
     description = replace(
         description,
@@ -163,9 +163,14 @@ def _check_freedom(design: TraitDesign, records: Records, unit: str) -> int:
     return freedom
 
 
-def _average(model: Model, description: Description, origins: Floats2) -> FixedReport:
-    fixed, size = description.fixed, model.fixed_report.matrix.shape[1]
-    rows = np.zeros((len(fixed.designs), size))
-    for at, (design, equations) in enumerate(zip(fixed.designs, fixed.equations, strict=True)):
-        rows[at, equations] = design.matrix.mean(axis=0) * design.free * description.scales[at]
+def _average(model: Model, scales: Floats, origins: Floats2) -> FixedReport:
+    """Fixed effects that have a prior count too."""
+    rows, count = np.zeros((len(scales), model.starts[-1])), len(origins)
+    for start, term in zip(model.starts, model.terms, strict=False):
+        for one in term.columns if getattr(term, "stands_for_fixed", True) else ():
+            sums = np.bincount(term.slots[one.slot], one.values, term.levels)
+            if isinstance(term, FixedTerm):
+                sums = sums * ~term.pinned[:, one.component]
+            equations = start + term.width * np.arange(term.levels) + one.component
+            rows[one.trait, equations] += sums / count * scales[one.trait]
     return FixedReport(sp.csr_array(rows), origins.mean(axis=0))

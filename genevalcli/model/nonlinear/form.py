@@ -26,7 +26,7 @@ class FirstStage:
     origins: Floats2  # by subject and parameter
     scales: Floats  # by parameter
     factors: Floats | float  # by record: from the trait's units to internal ones, with any weight
-    average: FixedReport  # of each parameter's fixed part, over the subjects
+    average: FixedReport  # of each parameter's fixed part, over the subjects, from all equations
 
     def in_user_units(self, theta: Floats2) -> Floats2:
         """On the working scale."""
@@ -48,4 +48,4 @@ class FirstStage:
 
     def means(self, effects: Floats) -> Floats:
         """The average subject's parameters in the user's units, from the second stage's effects."""
-        return self.average.matrix @ effects[: self.average.matrix.shape[1]] + self.average.offset
+        return self.average.matrix @ effects + self.average.offset

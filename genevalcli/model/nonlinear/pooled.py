@@ -128,6 +128,7 @@ def _fault(
     return (
         f"the records in {source} do not determine {names} in `{curve.text}`: other values fit as "
         f"well as {point}. That happens where parameters do one job, where the records stop long "
-        "before a plateau, or where a positive parameter is best below 0. Use a curve with fewer "
-        "parameters, a `formula` with a number in place of one, or `positive: false`."
+        "before a plateau, where time is not counted from the curve's beginning, or where a "
+        "positive parameter is best below 0. Use a curve with fewer parameters, a `formula` with a "
+        "number in place of one, or `positive: false`."
     )

@@ -30,14 +30,16 @@ def moments(curve: Curve, times: Floats, centre: np.ndarray, covariance: np.ndar
     cells = np.array(list(product(range(len(points)), repeat=int(varying.sum()))))
     nodes, weights = points[cells], (shares / shares.sum())[cells].prod(axis=1)
     centre = np.broadcast_to(centre, covariance.shape[:-1])
-    root = _root(covariance)[..., varying, :]
+    factor = root(covariance)[..., varying, :]
 
     central, slopes = at.linearised(centre[..., None, :])
     first, second, average = 0 * central, 0 * central, 0 * slopes
     count = max(NUMBERS_AT_ONCE // max(central.size, 1), 1)
     for start in range(0, len(nodes), count):
         own = slice(start, start + count)
-        values, gradients = at.linearised((centre[..., None, :] + nodes[own] @ root)[..., None, :])
+        values, gradients = at.linearised(
+            (centre[..., None, :] + nodes[own] @ factor)[..., None, :]
+        )
         values = values - central[..., None, :]
         first, second = first + weights[own] @ values, second + weights[own] @ values**2
         average = average + weights[own] @ gradients
@@ -52,7 +54,7 @@ def moments(curve: Curve, times: Floats, centre: np.ndarray, covariance: np.ndar
     )
 
 
-def _root(covariance: np.ndarray) -> np.ndarray:
+def root(covariance: np.ndarray) -> np.ndarray:
     """R with R'R = covariance. It is smooth and follows the units, even if that is singular."""
     sds = np.sqrt(np.maximum(np.einsum("...ii->...i", covariance), 0))[..., None, :]
     units = np.where(sds > 0, sds, 1)

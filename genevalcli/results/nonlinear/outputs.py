@@ -50,6 +50,7 @@ def with_probes(model: Model, description: Description) -> Model:
     ]
     scales, report = model.first_stage.scales, model.fixed_report
     rows = sp.csr_array(_pairs(len(scales)) / scales) @ model.first_stage.average.matrix
+    rows = rows[:, : report.matrix.shape[1]]
     matrix = sp.vstack([report.matrix, rows], format="csr")
     offset = np.append(report.offset, np.zeros(rows.shape[0]))
     return replace(model, random=random, fixed_report=FixedReport(matrix, offset))
