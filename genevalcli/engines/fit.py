@@ -35,6 +35,9 @@ class CurveSolutions:
     parameters: Estimates  # by subject and parameter, as `FirstStage.in_user_units` gives them
     fixed: Estimates  # the rows of the first stage's `fixed_report`
     weights: Floats | None = None  # by subject, if their individual effects are Student-t
+    # `FirstStage.means` at the mode, and any error covariance. A sampler gives their draws instead.
+    means: Floats | None = None
+    mean_errors: Floats2 | None = None
 
 
 @dataclass(frozen=True)
