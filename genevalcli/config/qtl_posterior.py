@@ -29,7 +29,7 @@ class PosteriorSettings(Section):
     residual_df: Annotated[float, Field(ge=0.1, lt=1e100)] = 1
     likelihood: bool = True
 
-    def faults(self, cross: str, *_: object) -> Iterator[tuple[Key, str]]:
+    def faults(self, cross: str) -> Iterator[tuple[Key, str]]:
         key, given = ("qtl", "posterior"), self.model_fields_set
         for name in ("expected_loci", "most_loci"):
             if self.loci == "one" and name in given:

@@ -20,7 +20,7 @@ from genevalcli.qtl.bayes.evidence import against_none, counted_factor
 from genevalcli.qtl.bayes.layout import Layout
 from genevalcli.qtl.bayes.moves import JUMPS, LEAPS, MOVES
 from genevalcli.qtl.bayes.tables import posterior_tables
-from genevalcli.qtl.bayes.traits import Trait, number_prior, priors_of
+from genevalcli.qtl.bayes.traits import Trait, number_prior, priors_of, shape_warnings
 from genevalcli.qtl.bayes.walker import LociWalker
 from genevalcli.qtl.cross import Cross
 from genevalcli.results.qtl_posterior_summary import sample_name
@@ -31,6 +31,7 @@ SECONDS_PER_CHANCE, SECONDS_PER_STEP = 2.5e-8, 0.1
 # With more of the posterior than this at `most_loci`, the limit shapes the results.
 AT_THE_LIMIT = 0.01
 FEWEST_EFFECTIVE_POINTS = 100
+DRAW_COPIES = 4  # in the chains, the pool, the diagnostics and the tables
 SMALLER = "Map fewer traits at a time, thin the markers, or raise `gibbs.thin`."
 
 
@@ -52,6 +53,9 @@ class BayesianMapping:
         self._priors = {
             one.name: priors_of(self._layout, one, self._settings) for one in cross.traits
         }
+        self.warnings = [
+            text for one in cross.traits for text in shape_warnings(one, cross.genotypes)
+        ]
         self.tables = ["qtl_parameters", "qtl_chromosomes", "qtl_intensity", "qtl_draws", "samples"]
         self.tables += ["qtl_number"] * (not self._single)
 
@@ -62,15 +66,13 @@ class BayesianMapping:
 
     def cost(self) -> Cost:
         cross, settings, chains = self._layout.cross, self._settings, self._lengths.chains
-        seconds, draws = (
-            chains * self.likely_iterations * self._seconds_per_round(),
-            self._stretch()[2],
-        )
+        seconds = chains * self.likely_iterations * self._seconds_per_round()
+        draws = chains * self._stretch()[2]
         markers = sum(len(one.markers) for one in cross.chromosomes)
         loci = cross.genotypes * (1 if self._single else settings.most_loci)
-        numbers = 4 * chains * draws * (loci + 2 * len(cross.chromosomes)) * len(cross.traits)
-        sizes = [one.basis.shape for one in cross.traits]
+        numbers, sizes = 0, [one.basis.shape for one in cross.traits]
         for records, fixed in sizes:
+            numbers += DRAW_COPIES * draws * (loci + fixed + 2 * len(cross.chromosomes))
             numbers += records * (2 * markers * cross.genotypes + chains * (loci + fixed))
         numbers += 2 * markers * cross.genotypes * max(sizes)[0]  # while the messages are joined
         return Cost(8 * numbers, seconds + 2, seconds)

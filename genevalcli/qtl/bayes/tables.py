@@ -15,7 +15,7 @@ from genevalcli.results.qtl_posterior_summary import sample_name
 from genevalcli.results.variance_tables import samples_table, with_gaps
 
 # With fewer draws than this, a chromosome has no intervals and a bin no effect.
-FEWEST_FOR_INTERVALS, FEWEST_FOR_MEANS = 40, 5
+FEWEST_FOR_INTERVALS, FEWEST_FOR_MEANS = 40, 10
 
 Columns = dict[str, Any]
 

@@ -17,6 +17,8 @@ from genevalcli.qtl.cross import CrossTrait
 EXPLAINED, RESIDUAL = 1 / 8, 1 / 4
 # No prior may be further than this factor from the records' SD.
 FURTHEST = 1e6
+# Records are not normal with this excess kurtosis, which loci hardly give, or so few values.
+HEAVY, FEW_VALUES = 1.5, 10
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,31 @@ def priors_of(layout: Layout, trait: CrossTrait, settings: PosteriorSettings) ->
         priors["dominance_sd"] = given("dominance_sd", priors["additive_sd"])
     scale = given("residual_scale", RESIDUAL * unit**2, 2)
     return priors | {"residual_scale": scale, "residual_df": settings.residual_df}
+
+
+def shape_warnings(trait: CrossTrait, genotypes: int) -> list[str]:
+    """Loci make a mixture, which can fit a trait's shape where calls leave genotypes in doubt."""
+    values, count = len(np.unique(trait.response)), len(trait.response)
+    if values <= genotypes:
+        raise SettingError(
+            ("qtl", "posterior"),
+            f"'{trait.name}' has only {values} values, which a mixture of normals fits exactly at "
+            "any position. Remove `posterior`, and scan it with `algorithm: haley-knott`.",
+        )
+    kurtosis = np.mean(trait.residuals**4) / np.mean(trait.residuals**2) ** 2 - 3
+    if kurtosis > max(HEAVY, 4 * np.sqrt(24 / count)):
+        shape, remedy = (
+            f"heavy tails (an excess kurtosis of {kurtosis:.1f})",
+            "Check its outliers, or transform it with `data.derive`.",
+        )
+    elif values <= min(FEW_VALUES, count / 4):
+        shape, remedy = (
+            f"only {values} values",
+            "Trust only those that the scan's permutations support.",
+        )
+    else:
+        return []
+    return [f"{trait.name} has {shape}, which the posterior may take for QTL. {remedy}"]
 
 
 def _oriented(basis: Floats2) -> Floats2:

@@ -30,8 +30,8 @@ def loci(run: Run) -> Section | None:
         bins = bins.filter(pc.equal(bins["trait"], trait))
         bins = bins.append_column("position", [(_values(bins, "start") + _values(bins, "end")) / 2])
         evidence = wording.evidence_line(run.tables, run.record, trait)
-        blocks += [f"{evidence} {wording.prior_line(run.record, trait)}"]
-        blocks.append(Gallery([_intensity(trait, bins), *_number(run, trait)]))
+        blocks.append(f"{evidence} {wording.prior_line(run.record, trait)}")
+        blocks += [Gallery([_intensity(trait, bins)]), *_number(run, trait)]
         columns = wording.chromosome_columns(run.tables, trait, MOST_CHROMOSOMES)
         blocks.append(Table.of(f"Chromosomes: {trait}", columns, note=CHROMOSOME_NOTE))
         drawn = columns["Chromosome"][:MOST_DRAWN]
@@ -83,7 +83,7 @@ def _intensity(trait: str, bins: pa.Table) -> Figure:
     return plot(f"QTL intensity: {trait}", axis, Axis(INTENSITY, [0]), marks, description, True)
 
 
-def _number(run: Run, trait: str) -> list[Figure | Table]:
+def _number(run: Run, trait: str) -> list[Gallery]:
     if not (rows := wording.rows_of(run.tables, "qtl_number", trait)):
         return []
     seen = [row["loci"] for row in rows if max(row["prior"], row["posterior"]) > UNSEEN]
@@ -95,10 +95,8 @@ def _number(run: Run, trait: str) -> list[Figure | Table]:
     ]
     axes = Axis("Number of QTL", whole=True), Axis("Probability", [0])
     description = f"The likeliest is {max(rows, key=lambda row: row['posterior'])['loci']}."
-    return [
-        plot(f"Number of QTL: {trait}", *axes, marks, description),
-        Table.of("Evidence for each number", wording.number_columns(run.tables, trait)),
-    ]
+    table = Table.of("Evidence for each number", wording.number_columns(run.tables, trait))
+    return [Gallery([plot(f"Number of QTL: {trait}", *axes, marks, description), table])]
 
 
 def _chromosome(trait: str, name: str, bins: pa.Table) -> list[Figure]:
