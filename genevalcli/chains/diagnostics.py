@@ -23,7 +23,10 @@ def mixing(draws: Floats3) -> tuple[Floats, Floats]:
         # ArviZ wants two chains, so a lone one is compared half with half.
         half = draws.shape[2] // 2
         compared = draws if draws.shape[1] > 1 else draws[:, 0, : 2 * half].reshape(-1, 2, half)
-        rhat[moving] = statistics().rhat(compared[moving])
+        with np.errstate(divide="ignore", invalid="ignore"):  # A count can be constant in halves.
+            rhat[moving] = statistics().rhat(compared[moving])
+        if compared.shape[2] >= 4:  # It is undefined if only a draw that halving drops differs.
+            rhat[moving & np.isnan(rhat)] = 1
     return ess, rhat
 
 
