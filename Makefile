@@ -42,6 +42,7 @@ samples: $(VENV)/installed
 	$(BIN)/geneval simulate --animals 1500 --markers 1200 --genotyped 400 --chromosomes 6 --qtl 60 \
 		--output sample_data/genomic --force
 	$(BIN)/geneval simulate --scenario major-gene --animals 2000 --output sample_data/major-gene --force
+	$(BIN)/geneval simulate --scenario growth --animals 600 --output sample_data/growth --force
 	for cross in backcross f2; do \
 		$(BIN)/geneval simulate --scenario $$cross --output sample_data/$$cross --force; \
 	done

@@ -108,7 +108,8 @@ def _evaluate(
 ) -> tuple[Published, dict[str, pa.Table], dict[str, Any]]:
     model, description, definitions = prepared.model, prepared.description, prepared.definitions
     equations = int(model.starts[-1])
-    log.info("%s, %s", counted(len(model.response), "record"), counted(equations, "equation"))
+    records = len((model.first_stage.model if model.first_stage else model).response)
+    log.info("%s, %s", counted(records, "record"), counted(equations, "equation"))
     with clock.stage("fit"), genotypes_lent(model):
         fit, optimum = fit_model(prepared, checkpoints)
     with clock.stage("results"):

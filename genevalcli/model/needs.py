@@ -42,8 +42,6 @@ def animal_columns(config: Config) -> list[str]:
 
 def individual_column(config: Config) -> str | None:
     """The column that says whose record a row is, if an effect uses it."""
-    if config.model.curve and config.model.curve.subject:
-        return config.model.curve.subject
     candidates = []
     for name, effect in config.model.random.items():
         column, *others = effect_columns(name, effect)
@@ -51,13 +49,21 @@ def individual_column(config: Config) -> str | None:
         if not others and "*" not in column and role in ("animal", None):
             strong = (role == "animal", effect.relationship != "none", name.lower() == "pe")
             candidates += [(strong, column)] if any(strong) else []
-    return max(candidates, key=lambda pair: pair[0])[1] if candidates else None
+    if candidates:
+        return max(candidates, key=lambda pair: pair[0])[1]
+    subject = config.model.curve.subject if config.model.curve else None
+    return None if subject and "*" in subject else subject
+
+
+def subject_class(config: Config) -> str | None:
+    """The class whose records lie on one curve."""
+    return (config.model.curve and config.model.curve.subject) or individual_column(config)
 
 
 def series_column(config: Config) -> str:
     """The class within which `ar1` correlates records."""
     ar1 = config.model.residual.ar1
-    if within := (ar1 and ar1.within) or individual_column(config):
+    if within := (ar1 and ar1.within) or subject_class(config):
         return within
     raise SettingError(
         ("model", "residual", "ar1"),
@@ -98,7 +104,7 @@ def _needs(config: Config) -> Iterator[Need]:
             yield numbers(("model", "traits", index, "exposure"), trait.exposure, [trait.name])
     if curve := model.curve:
         place: Key = ("model", "traits", 0, "curve")
-        if not (subject := individual_column(config)):
+        if not (subject := subject_class(config)):
             raise SettingError(place, "say whose curve each record is on, as `subject: COLUMN`.")
         yield numbers((*place, "column"), curve.column, None)
         yield labels((*place, "subject"), subject, None, "drop")
