@@ -23,8 +23,6 @@ def nonlinear_conflicts(config: Config) -> Faults:
             yield key, "give either `shape`, such as gompertz, or a `formula`."
         elif curve.formula and not curve.parameters:
             yield key, "list the formula's unknowns, as `parameters: [A, K]`."
-        if curve.subject and "*" in curve.subject:
-            yield (*key, "subject"), "`subject` must be one column. Define it in `data.derive`."
     for name, effect in model.random.items() if model.curve else ():
         if effect.curve:
             yield (

@@ -6,20 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from genevalcli.compiled import Flags, Floats, Floats2, Longs
 from genevalcli.config.schema import Config, Trait
 from genevalcli.errors import InputError, Key, SettingError, counted
-from genevalcli.io.labels import encode
 from genevalcli.model.building import Description, Known, Stage, build_model
 from genevalcli.model.fixed_design import TraitDesign
 from genevalcli.model.form import FixedReport, FixedTerm, Model
+from genevalcli.model.levels import class_levels
 from genevalcli.model.nonlinear.description import CurveOf
 from genevalcli.model.nonlinear.form import FirstStage
 from genevalcli.model.nonlinear.individual import IndividualOf
 from genevalcli.model.nonlinear.pooled import pooled_fit
-from genevalcli.model.nonlinear.record_effects import without_mean
+from genevalcli.model.nonlinear.record_effects import refuse_following_time, without_mean
 from genevalcli.model.nonlinear.refusals import (
     check_constant,
     check_counts,
@@ -46,11 +47,10 @@ def build_stages(
     curve = curve_of(settings)
     stages = stages_of(config, curve)
     times, values = records.table.numbers(settings.column), records.response[:, 0]
-    subject, ids = encode(records.table.text(stages.subject))  # Numbered as they first appear.
-    first_rows = np.unique(subject, return_index=True)[1]
+    subject, ids, first_rows = _numbered(records, stages.subject)
     check_times(curve, settings, records, times)
     check_counts(curve, stages, records, subject)
-    check_constant(config, stages, records, first_rows[subject])
+    check_constant(config, stages, records, first_rows[subject], ids.take(subject))
     check_earlier_curve(config, curve, folder)
     pooled = pooled_fit(curve, times, values, records.table.name)
     check_summaries(curve, settings, pooled)
@@ -58,6 +58,9 @@ def build_stages(
 
     with _in_users_places(stages.places[True]):
         first, of_records, factors = _first_stage(stages.first, records, starts, folder)
+    if first.fixed:
+        gradients = curve.at(times).linearised(pooled)[1]
+        refuse_following_time(of_records.fixed.designs[0], gradients, settings.column)
     check_series(first, subject, stages.subject)
     with _in_users_places(stages.places[False]):
         subjects = _subjects(records, curve, starts.theta, first_rows)
@@ -80,6 +83,14 @@ def build_stages(
         warnings=description.warnings + of_records.warnings,
     )
     return replace(model, first_stage=stage), description
+
+
+def _numbered(records: Records, term: str) -> tuple[Longs, pa.Array, Longs]:
+    """Each record's subject, and their IDs and first rows, in the order of those rows."""
+    levels = class_levels(records.table, term, np.ones(len(records.table), bool))
+    first_rows = np.unique(levels.of_record, return_index=True)[1]
+    order = np.argsort(first_rows)
+    return np.argsort(order)[levels.of_record], levels.labels.take(order), first_rows[order]
 
 
 @contextmanager

@@ -10,10 +10,32 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from genevalcli.compiled import Floats
+from genevalcli.compiled import Floats, Floats2
+from genevalcli.errors import InputError, listing
 from genevalcli.model.fixed import FixedEffects
 from genevalcli.model.fixed_design import TraitDesign
+from genevalcli.model.fixed_settings import MEAN
 from genevalcli.model.form import Column, FixedReport, FixedTerm
+
+# The least share of what the records say of the mean curve that their own effects may leave. At
+# half this, simulated means were several standard errors out.
+LEAST_LEFT = 0.02
+
+
+def refuse_following_time(design: TraitDesign, gradients: Floats2, column: str) -> None:
+    """`gradients` are those of the mean curve, by parameter and record."""
+    directions = np.linalg.qr(gradients.T)[0]
+    left = design.least_squares.residuals(directions) + directions.mean(axis=0)
+    if (share := np.linalg.eigvalsh(left.T @ left)[0]) < LEAST_LEFT:
+        names = [one.name for one in design.classes if one.name != MEAN]
+        names += [one.name for block in design.blocks for one in block.slopes]
+        raise InputError(
+            f"The effects on single records ({listing(names)}) follow '{column}' so closely that "
+            f"they cannot be told from the curve: they leave {max(share, 0):.1%} of what the "
+            f"records say of its shape, and {LEAST_LEFT:.0%} is needed. That happens where the "
+            "animals of a test day are all of one age. Use classes that mix ages, or remove them "
+            "and put the contemporary group on the parameters."
+        )
 
 
 def without_mean(fixed: FixedEffects, roots: Floats | float) -> FixedEffects:

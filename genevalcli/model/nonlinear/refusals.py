@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from genevalcli.compiled import Floats, Longs
 from genevalcli.config.nonlinear import TraitCurve
@@ -54,8 +55,10 @@ def check_counts(curve: Curve, stages: Stages, records: Records, subject: Longs)
         )
 
 
-def check_constant(config: Config, stages: Stages, records: Records, first_row: Longs) -> None:
-    """What acts on a subject's parameters has one value for it. `first_row` is by record."""
+def check_constant(
+    config: Config, stages: Stages, records: Records, first_row: Longs, ids: pa.Array
+) -> None:
+    """What acts on a subject's parameters has one value for it. The arrays are by record."""
     table, trait = records.table, records.traits.names[0]
     for need in needs(config):
         place = need.key[:3]
@@ -69,7 +72,7 @@ def check_constant(config: Config, stages: Stages, records: Records, first_row: 
                 now, before = (texts[at].as_py() or "" for at in (row, first))
                 return (
                     f"{table.where(row)}, column '{column}': {stages.subject} "
-                    f"'{table.text(stages.subject)[row]}' has '{now}', but '{before}' on line "
+                    f"'{ids[row]}' has '{now}', but '{before}' on line "
                     f"{table.lines[first]}."
                 )
 
@@ -79,7 +82,8 @@ def check_constant(config: Config, stages: Stages, records: Records, first_row: 
                 np.flatnonzero(values != values[first_row]),
                 describe,
                 f"'{need.name}' acts on the parameters of the curve, so it cannot change within a "
-                f"curve. Correct it or, for an effect on single records, {remedy}.",
+                f"curve. Correct it or, for an effect on single records, {remedy}. If an animal "
+                "has several curves, say so, as in `subject: animal*lactation`.",
             )
 
 

@@ -7,7 +7,8 @@ from typing import TypeVar
 from genevalcli.config.schema import Config, Covariate, FixedClass, RandomEffect, Residual, Variance
 from genevalcli.errors import Key, SettingError, suggestion
 from genevalcli.io.table import match_name
-from genevalcli.model.needs import effect_columns, individual_column
+from genevalcli.model.fixed_settings import contains
+from genevalcli.model.needs import effect_columns, individual_column, subject_class
 from genevalcli.model.nonlinear.shapes import KEY, Curve
 
 # What the individual effect can be given, since it becomes a residual.
@@ -22,13 +23,13 @@ _Fixed = TypeVar("_Fixed", FixedClass, Covariate)
 class Stages:
     first: Config
     second: Config
-    subject: str  # the column
+    subject: str  # the class
     individual: str  # the name of the effect that is the second stage's residual
     places: dict[bool, dict[Key, Key]]  # by "first": where the user's config has each term
 
 
 def stages_of(config: Config, curve: Curve) -> Stages:
-    model, subject = config.model, individual_column(config)
+    model, subject = config.model, subject_class(config)
     assert model.curve and subject
     trait, known = model.traits[0], [*curve.names, *curve.natural_names]
     if match_name(trait.name, known):
@@ -87,16 +88,18 @@ def stages_of(config: Config, curve: Curve) -> Stages:
             changes = {"traits": on_varying(effect.traits, key), "maternal": maternal}
             random[name] = effect.model_copy(update=changes)
 
-    # Both keep the curve, with its subject, since their effects may no longer show that.
-    traits = [
-        trait.model_copy(update={"curve": model.curve.model_copy(update={"subject": subject})})
-    ]
+    # Their effects may no longer show whose record a row is, so the curve says that in both.
+    named = model.curve.model_copy(update={"subject": individual_column(config)})
+    traits, noise = [trait.model_copy(update={"curve": named})], model.residual
+    if noise.ar1 and not noise.ar1.within:
+        noise = noise.model_copy(update={"ar1": noise.ar1.model_copy(update={"within": subject})})
 
     def stage(first: bool, **changes: object) -> Config:
         changes |= {"traits": traits, "fixed": fixed[first], "covariates": covariates[first]}
         return config.model_copy(update={"model": model.model_copy(update=changes)})
 
-    first, second = stage(True, random={}), stage(False, random=random, residual=residual)
+    first = stage(True, random={}, residual=noise)
+    second = stage(False, random=random, residual=residual)
     return Stages(first, second, subject, individual, places)
 
 
@@ -106,7 +109,10 @@ def _individual(config: Config, subject: str) -> tuple[str, Residual]:
     names = [
         name
         for name, one in effects.items()
-        if one.relationship == "none" and match_name(subject, effect_columns(name, one))
+        if one.relationship == "none"
+        and any(
+            contains(own, subject) and contains(subject, own) for own in effect_columns(name, one)
+        )
     ]
     if not names:
         return "pe" if "pe" not in effects else f"pe_{subject}", Residual()
