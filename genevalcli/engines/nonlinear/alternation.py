@@ -138,7 +138,8 @@ def two_step(
     else:
         fit = effects_at(optimum, variances, final_solve)
         inverted = None if final_solve.reliability == "none" else likelihood.equations
-        fit = replace(fit, solutions=by_stage(search.posterior, place, fit.solutions, inverted))
+        solutions = by_stage(search.posterior, place, fit.solutions, inverted, last.point.system)
+        fit = replace(fit, solutions=solutions)
     unfinished = (
         f"The two-step method stopped after {iterations} iterations, when the variances still "
         f"moved by {np.sqrt(last.distance):.2g} standard errors and the effects by "

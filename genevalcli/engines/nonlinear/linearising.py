@@ -48,10 +48,11 @@ class Stages:
             restricted_shift=model.restricted_shift + records.restricted_shift,
             merit=model.merit,
         )
+        starts, own = self._design.starts, np.ones(self._design.size, bool)
+        own[starts[len(model.fixed)] : self._design.fixed_size] = own[starts[-2] :] = False
+        # The second stage's equations from these.
+        self.placing = placing = sp.eye_array(len(own), format="csr")[own]
         if base := model.group_base:
-            starts, own = self._design.starts, np.ones(self._design.size, bool)
-            own[starts[len(model.fixed)] : self._design.fixed_size] = own[starts[-2] :] = False
-            placing = sp.eye_array(len(own), format="csr")[own]
             base = replace(base, null=placing.T @ base.null, measure=base.measure @ placing)
             self._of_records = replace(self._of_records, group_base=base)
 
@@ -86,7 +87,12 @@ class Stages:
             )
 
     def apart(
-        self, joint: Solutions, theta: Floats2, errors: Floats2 | None, weights: Floats | None
+        self,
+        joint: Solutions,
+        theta: Floats2,
+        errors: Floats2 | None,
+        weights: Floats | None,
+        means: tuple[Floats, Floats2 | None],
     ) -> Solutions:
         """The solutions of a linearised model, by stage."""
         count, fixed = len(self.model.fixed_report.offset), joint.fixed
@@ -99,7 +105,7 @@ class Stages:
         )
         variances = None if errors is None else errors * self.first.scales**2
         parameters = Estimates(self.first.in_user_units(theta), variances)
-        curves = CurveSolutions(parameters, first, weights)
+        curves = CurveSolutions(parameters, first, weights, *means)
         return Solutions(second, joint.random[:-1], joint.inverse, curves)
 
 

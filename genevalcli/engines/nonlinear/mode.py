@@ -20,8 +20,10 @@ from genevalcli.engines.modes.fitting import (
 from genevalcli.engines.modes.newton import FORCING, first_step
 from genevalcli.engines.modes.solvers import Direct, Iterative
 from genevalcli.engines.nonlinear.linearising import Stages
+from genevalcli.engines.nonlinear.means import curve_means
 from genevalcli.engines.nonlinear.posterior import CurvePosterior, Place
 from genevalcli.equations.direct import DirectEquations
+from genevalcli.equations.system import System
 from genevalcli.model.form import Model
 from genevalcli.model.spectral import in_spectral_form
 from genevalcli.model.weighting import with_unequal_weights
@@ -107,18 +109,27 @@ def curve_mode(
         if system.model.residual.covariances[0].tails
         else None,
     )
-    solutions = by_stage(posterior, place, fit.solutions, inverted)
+    solutions = by_stage(posterior, place, fit.solutions, inverted, system)
     if plan.approximating:
         del solver
-        solutions = by_stage(posterior, place, with_approximate_errors(fit, system).solutions, None)
+        solutions = with_approximate_errors(fit, system).solutions
+        solutions = by_stage(posterior, place, solutions, None, system)
         details["reliability"] = "approximate"
     spread = np.zeros((0, len(place.solution)))
     return replace(fit, solutions=solutions), Curvature(system, place.solution, spread)
 
 
 def by_stage(
-    posterior: CurvePosterior, place: Place, joint: Solutions, inverted: DirectEquations | None
+    posterior: CurvePosterior,
+    place: Place,
+    joint: Solutions,
+    inverted: DirectEquations | None,
+    system: System,
 ) -> Solutions:
+    """`system` is the one that was inverted, at or next to the place."""
     errors = inverted and np.einsum("skk->sk", inverted.leverages(posterior.of_subjects))
     weights = place.level_weights.get(len(posterior.stages.model.random))
-    return posterior.stages.apart(joint, place.theta, errors, weights)
+    means = curve_means(posterior.stages, system, place.solution, inverted)
+    if joint.inverse:  # Markers are still to be tested.
+        joint.inverse.equations.factor.invert()
+    return posterior.stages.apart(joint, place.theta, errors, weights, means)
