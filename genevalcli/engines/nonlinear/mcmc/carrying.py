@@ -23,7 +23,6 @@ from genevalcli.engines.nonlinear.mcmc.chart import Chart
 from genevalcli.engines.nonlinear.mcmc.records import RecordStage
 from genevalcli.engines.nonlinear.mcmc.stand_in import StandIn
 from genevalcli.engines.nonlinear.mcmc.subjects import Normals, Sites, subject_sums
-from genevalcli.model.form import Model
 
 NUDGE = 1e-6
 
@@ -41,10 +40,9 @@ class _Around:
 class Carrier:
     """How the effects follow the matrices. It is made once, near the posterior's centre."""
 
-    def __init__(
-        self, model: Model, chart: Chart, stand_in: StandIn, matrices: Floats3, effects: Floats
-    ) -> None:
-        self.model, self.chart, self.stand_in = model, chart, stand_in
+    def __init__(self, chart: Chart, stand_in: StandIn, matrices: Floats3, effects: Floats) -> None:
+        self.model = model = stand_in.model
+        self.chart, self.stand_in = chart, stand_in
         self._nudges = NUDGE * np.eye(chart.size + 1, chart.size, -1)
         self._counts = model.sample_sizes
         around = self.around(chart.of(matrices), matrices)
@@ -96,14 +94,11 @@ class Carrier:
 
     def _means(self) -> Floats2:
         """Rows that measure the mean curve's parameters."""
-        assert self.model.first_stage
-        average, base = self.model.first_stage.average.matrix, self.model.group_base
-        rows = np.zeros((average.shape[0], self.stand_in.design.shape[1]))
-        rows[:, : average.shape[1]] = average.toarray()
+        stand_in, base = self.stand_in, self.model.group_base
+        rows = stand_in.stage.average.matrix.toarray()
         if base:
-            own = rows[:, : self.stand_in.size]
-            own -= own @ base.null @ base.measure
-        return rows
+            rows -= rows @ base.null @ base.measure
+        return np.pad(rows, ((0, 0), (0, stand_in.design.shape[1] - stand_in.size)))
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class Trajectory(Tuned):
         self.axes[:] = vectors / np.sqrt(np.maximum(np.abs(values), LEAST_CURVATURE))
         self._seen[:] = np.eye(len(rows))
 
+    @np.errstate(all="ignore")  # A wild path overflows, and its odds refuse it.
     def move(self, target: Carried, generator: np.random.Generator, tuning: bool) -> Place:
         force = target.start.gradient @ self.axes
         if tuning and force @ force > FAR * len(force):
@@ -81,8 +82,9 @@ class Trajectory(Tuned):
             step = np.linalg.solve(self.axes, new.point - old.point)
             change = (new.gradient - old.gradient) @ self.axes
             weight = 1 / (np.linalg.norm(step) * np.linalg.norm(change) + 1e-12)
-            steps += weight * np.outer(step, step)
-            changes += weight * np.outer(change, change)
+            if 1e-4 < weight * (step @ step) < 1e4:  # Others say nothing of the posterior's bulk.
+                steps += weight * np.outer(step, step)
+                changes += weight * np.outer(change, change)
         root = np.linalg.cholesky(changes)
         values, vectors = np.linalg.eigh(root.T @ steps @ root)
         self.axes[:] = self.axes @ np.linalg.solve(root.T, vectors * values**0.25)

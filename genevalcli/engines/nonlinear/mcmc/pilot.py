@@ -14,6 +14,7 @@ from genevalcli.engines.nonlinear.mcmc.records import RecordPlan, RecordStage
 from genevalcli.engines.nonlinear.mcmc.samplers import SAMPLERS, CurveSingleSite, Guide, WithCurves
 from genevalcli.engines.nonlinear.mcmc.stand_in import StandIn
 from genevalcli.engines.nonlinear.mcmc.subjects import Sites, Tangents
+from genevalcli.model.nonlinear.average import average_of
 
 FEWEST_ROUNDS, MOST_ROUNDS = 9, 60  # between two fits of the approximations
 FEWEST_FITS, MOST_FITS = 2, 8
@@ -30,6 +31,7 @@ def piloted(scheme: Scheme, name: SamplerName, seed: int, burn_in: int) -> parti
 def guide_of(scheme: Scheme, seed: int, rounds: int) -> Guide:
     model, stage = scheme.model, scheme.model.first_stage
     assert stage
+    stage = replace(stage, average=average_of(model, stage.scales, stage.origins))  # Levels differ.
     generator, plan = np.random.Generator(np.random.SFC64(seed)), RecordPlan.of(stage.model)
     sites = Sites(Tangents.at(stage, model.response), RecordStage(plan, generator))
     chart = Chart(model, scheme.blocks)
@@ -75,5 +77,5 @@ def _refitted(pilot: CurveSingleSite) -> Guide:
     sites = Sites(Tangents.at(pilot.stage, pilot.response), records)
     stand_in = StandIn(model, state.matrices, sites, records)
     effects = np.append(state.effects, records.effects)
-    carrier = Carrier(model, pilot.guide.chart, stand_in, state.matrices, effects)
+    carrier = Carrier(pilot.guide.chart, stand_in, state.matrices, effects)
     return replace(pilot.guide, sites=sites, carrier=carrier)

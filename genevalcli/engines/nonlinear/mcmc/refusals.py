@@ -31,10 +31,3 @@ def refuse_unsampled(model: Model) -> None:
                 "a nonlinear curve's likelihood need not vanish as a variance grows, so a flat "
                 f"prior can leave the posterior improper. {REMEDY}",
             )
-    series = stage.model.residual.serial.series if stage.model.residual.serial else None
-    if series and (stage.subject != stage.subject[series.previous]).any():
-        raise SettingError(
-            ("model", "residual", "ar1", "within"),
-            f"a series within '{series.within}' runs through the curves of several subjects, which "
-            "`gibbs` moves apart. Give the subject's column, or use `method: reml`.",
-        )

@@ -74,7 +74,8 @@ class _Terms:
 
 class StandIn:
     def __init__(self, model: Model, matrices: Floats3, sites: Sites, records: RecordStage) -> None:
-        self._model, self._sites, self._records = model, sites, records
+        self.model, self._sites, self._records = model, sites, records
+        self.stage = sites.tangents.stage
         self.size, subjects = int(model.starts[-1]), len(model.response)
         self._weights, self._white = np.ones(1), records.white_matrix()
         self.design = design_matrix(model)
@@ -126,16 +127,16 @@ class StandIn:
             LinearOperator(shape, one, dtype=float) for one in (self._multiply, self._rough)
         )
         free = right_side.copy()
-        free[: self._model.starts[len(self._model.fixed)]] = 0
+        free[: self.model.starts[len(self.model.fixed)]] = 0
         free[self.fixed] = right_side[self.fixed]
         return cg(equations, free, rtol=TOLERANCE, maxiter=MOST_ITERATIONS, M=rough)[0]
 
     def means(self, effects: Floats) -> Floats2:
         """Of θ, by parameter and subject."""
-        return (self.design @ effects).reshape(self._model.response.shape[::-1])
+        return (self.design @ effects).reshape(self.model.response.shape[::-1])
 
     def _terms_at(self, matrices: Floats3, effects: Floats) -> _Terms:
-        inverses = [np.linalg.inv(one) for one in unpadded(self._model, matrices)]
+        inverses = [np.linalg.inv(one) for one in unpadded(self.model, matrices)]
         given = self._sites.pulls(effects[self.size :]), self.means(effects), inverses[-1]
         return _Terms(Normals(self._sites, *given, self._weights), inverses)
 
@@ -153,7 +154,7 @@ class StandIn:
             left = white - self._white @ own - self._sites.expected(theta)
             slopes[self.size :] = self._white.T @ left
         for term, levels, inverse in zip(
-            self._model.random, self.levels, terms.inverses, strict=False
+            self.model.random, self.levels, terms.inverses, strict=False
         ):
             term.relationship.add_product(levels.block(effects) @ -inverse, levels.block(slopes))
         return slopes
@@ -171,7 +172,7 @@ class StandIn:
         sites, count = self._sites, covariances.shape[2]
         records = np.arange(self._white.shape[0])
         white = sp.hstack([sp.csr_array((len(records), self.size)), self._white], format="csr")
-        places = sites.tangents.stage.subject, records
+        places = self.stage.subject, records
         by_subject = [sp.csr_array((one, places), (count, len(records))) for one in sites.gradients]
         weighed = inverse @ self.design
         pulls = weighed - sp.vstack(by_subject, format="csr") @ white
