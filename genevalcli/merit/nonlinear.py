@@ -8,8 +8,8 @@ from genevalcli.engines.fit import Fit, Variances
 from genevalcli.merit.publishing import Merit, Published
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
-from genevalcli.results.nonlinear.outputs import from_probes, with_means, with_probes, with_times
-from genevalcli.results.nonlinear.parameters import CurveDefinitions
+from genevalcli.results.nonlinear.outputs import from_probes, with_probes, with_times
+from genevalcli.results.nonlinear.parameters import CurveDefinitions, with_means
 
 
 def before_curves(
@@ -26,7 +26,7 @@ def before_curves(
 
 def after_curves(merit: Merit, model: Model, description: Description, fit: Fit) -> Published:
     """As `Merit.after`, for a model with probes."""
-    model, fit = with_means(model, fit)
+    fit = with_means(fit)
     model, description = with_times(CurveDefinitions(model, description, {}), fit.variances)
     indices = [one.on(model.random[one.effect]) for one in merit.indices]
     merit = replace(merit, indices=indices)

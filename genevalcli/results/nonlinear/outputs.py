@@ -7,13 +7,11 @@ components, whose error variances give all the covariances, and the outputs are 
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.fit import Estimates, Fit, Variances
 from genevalcli.model.building import Description
-from genevalcli.model.form import FixedReport, Model
-from genevalcli.model.nonlinear.form import MEANS
+from genevalcli.model.form import Model
 from genevalcli.results.nonlinear.parameters import CurveDefinitions
 
 
@@ -40,39 +38,14 @@ def with_times(definitions: CurveDefinitions, variances: Variances) -> tuple[Mod
 
 
 def with_probes(model: Model, description: Description) -> Model:
-    """With the further outputs, and rows of the fixed report, that `from_probes` reads."""
-    assert model.first_stage
+    """With the further outputs that `from_probes` reads."""
     random = [
         replace(term, outputs=np.vstack([term.outputs, _pairs(term.width)]))
         if one.derived
         else term
         for term, one in zip(model.random, description.effects, strict=True)
     ]
-    scales, report = model.first_stage.scales, model.fixed_report
-    rows = sp.csr_array(_pairs(len(scales)) / scales) @ model.first_stage.average.matrix
-    rows = rows[:, : report.matrix.shape[1]]
-    matrix = sp.vstack([report.matrix, rows], format="csr")
-    offset = np.append(report.offset, np.zeros(rows.shape[0]))
-    return replace(model, random=random, fixed_report=FixedReport(matrix, offset))
-
-
-def with_means(model: Model, fit: Fit) -> tuple[Model, Fit]:
-    """Without the fixed probes, and with the means that they give among the variances."""
-    assert model.first_stage
-    scales, fixed, variances = model.first_stage.scales, fit.solutions.fixed, fit.variances
-    kept = len(fixed.values) - len(_pairs(len(scales)))
-    errors = fixed.error_variances
-    if not variances.draws:
-        centre = _components(fixed.values, len(scales)) * scales + model.first_stage.average.offset
-        directions = np.zeros((len(scales), len(scales)))
-        if errors is not None:
-            values, vectors = np.linalg.eigh(np.nan_to_num(_covariances(errors, len(scales))))
-            directions = (vectors * np.sqrt(np.maximum(values, 0))).T * scales
-        variances = _with_independent(variances, centre, directions)
-    fixed = Estimates(fixed.values[:kept], None if errors is None else errors[:kept])
-    report = FixedReport(model.fixed_report.matrix[:kept], model.fixed_report.offset[:kept])
-    fit = replace(fit, variances=variances, solutions=replace(fit.solutions, fixed=fixed))
-    return replace(model, fixed_report=report), fit
+    return replace(model, random=random)
 
 
 def from_probes(model: Model, description: Description, fit: Fit) -> Fit:
@@ -104,18 +77,3 @@ def _covariances(variances: np.ndarray, size: int) -> np.ndarray:
     sums = variances[..., variances.shape[-1] - len(i) :]
     matrices[..., i, j] = matrices[..., j, i] = (sums - own[..., i] - own[..., j]) / 2
     return matrices
-
-
-def _with_independent(variances: Variances, centre: Floats, directions: Floats2) -> Variances:
-    """The errors of fixed effects are independent of those of the variances."""
-    errors = variances.errors or [np.zeros((0, *one.shape)) for one in variances.matrices]
-
-    def longer(own: np.ndarray) -> np.ndarray:
-        return np.concatenate([own, np.zeros((len(directions), *own.shape[1:]))])
-
-    named_errors = {name: longer(own) for name, own in variances.named_errors.items()}
-    named_errors[MEANS] = np.pad(directions, ((len(errors[0]), 0), (0, 0)))
-    named = variances.named | {MEANS: centre}
-    return replace(
-        variances, errors=list(map(longer, errors)), named=named, named_errors=named_errors
-    )

@@ -7,17 +7,38 @@ from itertools import combinations
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
-from genevalcli.engines.fit import Variances
+from genevalcli.engines.fit import Fit, Variances
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.model.nonlinear.form import MEANS
 from genevalcli.results.formulas import VARIANCE, Formulas, Quantity, correlation
-from genevalcli.results.nonlinear.moments import Moments, moments
+from genevalcli.results.nonlinear.moments import Moments, moments, root
 from genevalcli.results.parameters import Definitions
 from genevalcli.results.stages import first_variances
 from genevalcli.results.timeline import Timeline
 
 CURVE = "curve"
+
+
+def with_means(fit: Fit) -> Fit:
+    """With a mode's means among its variances, whose errors are independent of theirs."""
+    curves, variances = fit.solutions.curves, fit.variances
+    if not curves or curves.means is None:
+        return fit
+    size = len(curves.means)
+    directions = np.zeros((0, size)) if curves.mean_errors is None else root(curves.mean_errors)
+    errors = variances.errors or [np.zeros((0, *one.shape)) for one in variances.matrices]
+
+    def longer(own: np.ndarray) -> np.ndarray:
+        return np.concatenate([own, np.zeros((len(directions), *own.shape[1:]))])
+
+    named_errors = {name: longer(own) for name, own in variances.named_errors.items()}
+    named_errors[MEANS] = np.pad(directions, ((len(errors[0]), 0), (0, 0)))
+    named = variances.named | {MEANS: curves.means}
+    variances = replace(
+        variances, errors=list(map(longer, errors)), named=named, named_errors=named_errors
+    )
+    return replace(fit, variances=variances)
 
 
 class CurveDefinitions(Definitions):
@@ -47,6 +68,19 @@ class CurveDefinitions(Definitions):
         centre = self._stage.average.offset if centre is None else centre
         with np.errstate(all="ignore"):
             return moments(self._of.curve, times, centre, self.spread(variances))
+
+    def quantities(
+        self, matrices: list[np.ndarray], curves: bool = True, rest: Variances | None = None
+    ) -> list[Quantity]:
+        """Much depends on both means and variances, but has no error if its main part has none."""
+        of_means = bool(rest and np.any(rest.named_errors.get(MEANS, 0)))
+        of_variances = any(one.estimated for one in self.model.all_covariances)
+        return [
+            one
+            if (of_means if one.is_a("mean", "median") else of_variances or not one.times)
+            else replace(one, error=np.nan)
+            for one in super().quantities(matrices, curves, rest)
+        ]
 
     def overall(self, matrices: list[np.ndarray], rest: Variances) -> list[Quantity]:
         first = len(self.model.covariances)
@@ -92,10 +126,7 @@ class CurveDefinitions(Definitions):
                 value = correlation(matrix[..., i, j], matrix[..., i, i], matrix[..., j, j])
                 pair = (times[i], times[j])
                 found.append(Quantity("correlation", effect, name, name, value, times=pair))
-        if any(one.estimated for one in self.model.all_covariances):
-            return found
-        # The error of the mean curve alone would pass for that of a variance that was given.
-        return [one if one.parameter == "mean" else replace(one, error=np.nan) for one in found]
+        return found
 
     def _between_times(
         self, at: Formulas, gradients: np.ndarray
