@@ -4,7 +4,7 @@ It is numpy's own functions, called along the formula's tree, so nothing is comp
 released. What depends only on time is worked out once, and what does not, once for each subject.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from genevalcli.compiled import Floats, Longs
 from genevalcli.io.expressions import Operation, choose
 
 TIME = "t"
+RECORDS_AT_ONCE = 2**15  # so that the intermediate arrays stay in cache
 # A tree's leaves are TIME, numbers, and integers for the parameters.
 Step = Any
 Slopes = dict[int, Any]  # by parameter, where they are not 0
@@ -79,22 +80,52 @@ class AtTimes:
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """A new array, which is not finite where the formula is undefined."""
+        values = np.empty(self._shape(theta))
         with np.errstate(all="ignore"):
-            return self._full(_evaluate(self.step, theta, False)[0], theta)
+            for rows, own, _ in self._pieces(theta, None):
+                values[rows] = own
+        return values
 
-    def linearised(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and their gradients with the parameter as a new first axis."""
+    def linearised(
+        self, theta: np.ndarray, scales: Floats | None = None, factors: Floats | float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and their gradients with the parameter as a new first axis.
+
+        The gradients are per `scales` of each parameter, and all are times the records' `factors`.
+        """
+        values, count = np.empty(self._shape(theta)), theta.shape[-1]
+        gradients = np.empty((count, *values.shape))
         with np.errstate(all="ignore"):
-            values, slopes = _evaluate(self.step, theta, True)
-        values = self._full(values, theta)
-        gradients = np.empty((theta.shape[-1], *values.shape))
-        for parameter in range(len(gradients)):
-            gradients[parameter] = slopes.get(parameter, 0.0)
+            for rows, own, slopes in self._pieces(
+                theta, np.ones(count) if scales is None else scales
+            ):
+                factor = factors[rows] if isinstance(factors, np.ndarray) else factors
+                np.multiply(own, factor, out=values[rows])
+                for at in range(count):
+                    np.multiply(slopes.get(at, 0.0), factor, out=gradients[at, rows])
         return values, gradients
 
-    def _full(self, values: Any, theta: np.ndarray) -> np.ndarray:
-        shape = np.broadcast_shapes(self.times.shape, () if self.by_subject else theta.shape[:-1])
-        return values if np.shape(values) == shape else values + np.zeros(shape)
+    def _shape(self, theta: np.ndarray) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.times.shape, () if self.by_subject else theta.shape[:-1])
+
+    def _pieces(
+        self, theta: np.ndarray, scales: Floats | None
+    ) -> Iterator[tuple[Any, Any, Slopes]]:
+        by_subject: dict[int, tuple[Any, Slopes]] = {}
+        if not self.by_subject or len(self.times) <= RECORDS_AT_ONCE:
+            yield ..., *_evaluate(self.step, theta, scales, by_subject)
+            return
+        for start in range(0, len(self.times), RECORDS_AT_ONCE):
+            rows = slice(start, start + RECORDS_AT_ONCE)
+            yield rows, *_evaluate(_on_rows(self.step, rows), theta, scales, by_subject)
+
+
+def _on_rows(step: Step, rows: slice) -> Step:
+    if isinstance(step, _BySubject):
+        return _BySubject(step.step, step.subject[rows])
+    if isinstance(step, Operation):
+        return Operation(step.function, tuple(_on_rows(one, rows) for one in step.operands))
+    return step[rows] if np.ndim(step) else step
 
 
 def _is_known(step: Step) -> bool:
@@ -127,12 +158,16 @@ def _bound(step: Step, times: Floats, subject: Longs | None) -> tuple[Step, bool
     return Operation(function, tuple(operands)), timed
 
 
-def _evaluate(step: Step, theta: np.ndarray, with_slopes: bool) -> tuple[Any, Slopes]:
+def _evaluate(
+    step: Step, theta: np.ndarray, scales: Floats | None, by_subject: dict[int, tuple[Any, Slopes]]
+) -> tuple[Any, Slopes]:
+    """Without `scales` there are no slopes. `by_subject` keeps what all the pieces need."""
     if isinstance(step, int):
-        return theta[..., step], {step: 1.0} if with_slopes else {}
+        return theta[..., step], {} if scales is None else {step: scales[step]}
     if isinstance(step, _BySubject):
-        value, slopes = _evaluate(step.step, theta, with_slopes)
-        rows = step.subject
+        if (key := id(step.step)) not in by_subject:
+            by_subject[key] = _evaluate(step.step, theta, scales, by_subject)
+        (value, slopes), rows = by_subject[key], step.subject
         # Without `clip`, numpy checks every index first.
         taken = {
             at: one.take(rows, mode="clip") if np.ndim(one) else one for at, one in slopes.items()
@@ -140,7 +175,7 @@ def _evaluate(step: Step, theta: np.ndarray, with_slopes: bool) -> tuple[Any, Sl
         return value.take(rows, mode="clip"), taken
     if not isinstance(step, Operation):
         return step, {}
-    results = [_evaluate(one, theta, with_slopes) for one in step.operands]
+    results = [_evaluate(one, theta, scales, by_subject) for one in step.operands]
     operands, inner = [one for one, _ in results], [one for _, one in results]
     value = _apply(step.function, operands)
     if step.function is choose:  # The branch not taken may be undefined.

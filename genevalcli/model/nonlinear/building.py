@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse as sp
 
 from genevalcli.compiled import Flags, Floats, Floats2, Longs
 from genevalcli.config.schema import Config, Trait
 from genevalcli.errors import InputError, Key, SettingError, counted
 from genevalcli.model.building import Description, Known, Stage, build_model
 from genevalcli.model.fixed_design import TraitDesign
-from genevalcli.model.form import FixedReport, FixedTerm, Model
+from genevalcli.model.form import Model
 from genevalcli.model.levels import class_levels
+from genevalcli.model.nonlinear.average import average_of
 from genevalcli.model.nonlinear.description import CurveOf
 from genevalcli.model.nonlinear.form import FirstStage
 from genevalcli.model.nonlinear.individual import IndividualOf
@@ -75,7 +75,7 @@ def build_stages(
         origins=origins,
         scales=description.scales,
         factors=factors,
-        average=_average(model, description.scales, origins),
+        average=average_of(model, description.scales, origins),
     )
     description = replace(
         description,
@@ -172,16 +172,3 @@ def _check_freedom(design: TraitDesign, records: Records, unit: str) -> int:
             "records."
         )
     return freedom
-
-
-def _average(model: Model, scales: Floats, origins: Floats2) -> FixedReport:
-    """Fixed effects that have a prior count too."""
-    rows, count = np.zeros((len(scales), model.starts[-1])), len(origins)
-    for start, term in zip(model.starts, model.terms, strict=False):
-        for one in term.columns if getattr(term, "stands_for_fixed", True) else ():
-            sums = np.bincount(term.slots[one.slot], one.values, term.levels)
-            if isinstance(term, FixedTerm):
-                sums = sums * ~term.pinned[:, one.component]
-            equations = start + term.width * np.arange(term.levels) + one.component
-            rows[one.trait, equations] += sums / count * scales[one.trait]
-    return FixedReport(sp.csr_array(rows), origins.mean(axis=0))

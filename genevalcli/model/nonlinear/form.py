@@ -40,11 +40,7 @@ class FirstStage:
 
     def linearised(self, theta: Floats2) -> tuple[Floats, Floats2]:
         """The values, and their gradients by parameter and record."""
-        values, gradients = self.formula.linearised(self.in_user_units(theta))
-        with np.errstate(all="ignore"):
-            gradients *= self.scales[:, None]
-            gradients *= self.factors
-            return values * self.factors, gradients
+        return self.formula.linearised(self.in_user_units(theta), self.scales, self.factors)
 
     def means(self, effects: Floats) -> Floats:
         """The average subject's parameters in the user's units, from the second stage's effects."""
