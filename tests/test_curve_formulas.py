@@ -54,7 +54,8 @@ def test_a_named_curve_has_its_values_and_exact_gradients(shape):
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
-def test_a_formula_has_its_values_and_exact_gradients(formula):
+def test_a_formula_has_its_values_and_exact_gradients(formula, monkeypatch):
+    monkeypatch.setattr("genevalcli.model.nonlinear.arithmetic.RECORDS_AT_ONCE", 7)
     own = curve(formula=formula, parameters={"a": {"positive": True}, "b": None, "c": None})
     assert own.names == ["log_a", "b", "c"]
     assert_is(own, FORMULAS[formula], np.linspace(0, 5, 30), np.array([2.2, 0.7, 1.3]))
