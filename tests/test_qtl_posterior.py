@@ -9,7 +9,7 @@ from resuming import run  # noqa: F401
 from scipy import stats
 
 import genevalcli
-from genevalcli.chains.diagnostics import statistics
+from genevalcli.chains.diagnostics import mixing, statistics
 from genevalcli.errors import InputError
 from genevalcli.qtl import reading
 from genevalcli.qtl.bayes import mapping
@@ -138,6 +138,13 @@ def test_a_state_that_was_hardly_visited_gives_only_a_bound():
     assert counted_factor(never, often, 2, 300)[::2] == (pytest.approx(0.01, rel=0.01), "upper")
     assert counted_factor(often, once, 2, 300).value < 25
     assert counted_factor(once, never, 2, 300).record() == dict.fromkeys(["value", "mcse", "bound"])
+
+
+def test_counts_have_diagnostics_however_seldom_they_change():
+    once, apart = np.zeros((2, 2, 101))
+    once[0, 50] = apart[1] = 1
+    assert mixing(apart[None])[1] > 1.05
+    assert mixing(once[None])[1] == 1
 
 
 def test_the_mice(data):
