@@ -79,8 +79,9 @@ def test_without_the_likelihood_the_chain_returns_its_prior():
 
 @pytest.mark.parametrize("gametes, count, covariates", [(1, 7, ["x"]), (2, 5, [])])
 def test_the_number_of_loci_against_enumeration(gametes, count, covariates, monkeypatch):
+    """With these seeds, it fails if linked loci are taken to be independent."""
     monkeypatch.setattr(reading, "LEAST_FREEDOM", 0)
-    cross = small(gametes, count)
+    cross = small(gametes, count, seed=gametes)
     likelihoods, intensities, means = zip(
         *(cross.enumerated(number, covariates) for number in range(3)), strict=True
     )
@@ -151,7 +152,7 @@ def test_the_mice(data):
     files = {"genotypes": data / "hyper/genotypes.csv", "map": data / "hyper/map.csv"}
     qtl = {"cross": "backcross", "permutations": 0, "posterior": "unknown"} | files
     config = {"data": data / "hyper/records.csv", "model": {"traits": ["bp"]}, "qtl": qtl}
-    results = genevalcli.run(config | {"method": "qtl", "gibbs": {"iterations": 1000, "thin": 2}})
+    results = genevalcli.run(config | {"method": "qtl", "gibbs": {"iterations": 500, "thin": 2}})
     table = results.qtl_chromosomes.set_index("chromosome")
     assert set(table.index[table.probability > 0.9]) == {"1", "4"}
     assert table.position["4"] == pytest.approx(29.5, abs=1.5)

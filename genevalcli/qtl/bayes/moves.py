@@ -126,7 +126,7 @@ def _move(
         chances, genotypes = work.chances[int(accepted)], state.genotypes[others]
         for i in range(len(genotypes)):
             first, second = chances[0, i], chances[0, i] + chances[1, i]
-            point = generator.random() * (second + chances[effects, i] * (effects - 1))
+            point = generator.random() * (second + chances[2, i] if len(chances) == 3 else second)
             genotypes[i] = int(point > first) + int(point > second)
         _enter(line, target, state, others)
 
