@@ -3,9 +3,11 @@
 A combination is written on a mean, every level, and the slopes of `TraitDesign.to_working`.
 """
 
+from copy import copy
 from functools import cache
 
 import numpy as np
+import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.fit import Variances
@@ -33,6 +35,20 @@ class Combinations:
         self._description, self._equations, self._solution = description, equations, solution
         self._spread = np.zeros((0, len(solution))) if spread is None else spread
         self.null_space = cache(self._null_space)
+        self._size = description.fixed.report.matrix.shape[1]  # the fixed equations
+        self._contrasts: sp.csr_array | None = None
+
+    def of_records(self) -> "Combinations":
+        """Under a nonlinear curve: of the effects on single records, whose equations follow."""
+        from genevalcli.model.nonlinear.record_effects import level_contrasts
+
+        assert self._description.first_stage
+        other = copy(self)
+        other._description = description = self._description.first_stage.description
+        other._contrasts = level_contrasts(description.fixed.designs[0])
+        other._size += other._contrasts.shape[1]
+        other.null_space = cache(other._null_space)
+        return other
 
     def estimable(self, trait: int, row: Floats) -> bool:
         null = self.null_space(trait)
@@ -50,7 +66,7 @@ class Combinations:
         return float(self._on_equations(trait, row) @ self._solution + row[0] * origin)
 
     def covariance(self, trait: int, rows: Floats2) -> Floats2:
-        equations, size = self._equations, self._description.fixed.report.matrix.shape[1]
+        equations, size = self._equations, self._size
         sides = np.array([self._on_equations(trait, row)[:size] for row in rows])
         solved = np.array(
             [equations.factor.solve(self._on_equations(trait, row))[:size] for row in rows]
@@ -65,9 +81,11 @@ class Combinations:
     def _on_equations(self, trait: int, row: Floats) -> Floats:
         description = self._description
         vector = np.zeros(len(self._solution))
-        vector[description.fixed.equations[trait]] = description.scales[trait] * (
-            row @ description.fixed.designs[trait].to_working
-        )
+        own = description.scales[trait] * (row @ description.fixed.designs[trait].to_working)
+        if self._contrasts is None:
+            vector[description.fixed.equations[trait]] = own
+        else:
+            vector[self._size - self._contrasts.shape[1] : self._size] = own @ self._contrasts
         return vector
 
     def _null_space(self, trait: int) -> Floats2:

@@ -17,6 +17,7 @@ from genevalcli.engines.modes.solvers import Direct
 from genevalcli.engines.nonlinear.linearising import Stages
 from genevalcli.engines.nonlinear.mode import by_stage, curve_mode, forecast_curve_mode
 from genevalcli.engines.nonlinear.posterior import CurvePosterior
+from genevalcli.engines.nonlinear.refusals import refuse_confounded, refusing_runaways
 from genevalcli.engines.reml.fitting import (
     Optimum,
     RemlOptions,
@@ -81,6 +82,7 @@ class Alternation(Search):
 
 
 def forecast_two_step(model: Model, options: RemlOptions, final_solve: BlupOptions) -> Forecast:
+    refuse_confounded(model)
     part = searched(model)
     forecast = _forecast_search(Stages(part).linearised(model.response), options)
     if part is not model or solves_again(options, final_solve):
@@ -99,6 +101,7 @@ def _forecast_search(linear: Model, options: RemlOptions) -> Forecast:
     return replace(forecast, cost=cost, alternatives={})
 
 
+@refusing_runaways()
 def two_step(
     whole: Model,
     options: RemlOptions,
@@ -106,6 +109,7 @@ def two_step(
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> tuple[Fit, Optimum]:
     refuse_impossible_reliabilities(whole, final_solve)
+    refuse_confounded(whole)
     model, saved = searched(whole), checkpoints.restored(PART)
     stages = Stages(model)
     linear = stages.linearised(saved["curves"] if saved else model.response)

@@ -22,6 +22,7 @@ from genevalcli.engines.modes.solvers import Direct, Iterative
 from genevalcli.engines.nonlinear.linearising import Stages
 from genevalcli.engines.nonlinear.means import curve_means
 from genevalcli.engines.nonlinear.posterior import CurvePosterior, Place
+from genevalcli.engines.nonlinear.refusals import refuse_confounded, refusing_runaways
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model
@@ -33,10 +34,12 @@ PART = "curve mode"
 
 
 def forecast_curve_mode(model: Model, options: BlupOptions) -> Forecast:
+    refuse_confounded(model)
     posterior = CurvePosterior(Stages(model), [one.start for one in model.all_covariances], None)
     return plan_mode(posterior.linearised(model.response)[1], options).forecast
 
 
+@refusing_runaways()
 def curve_mode(
     model: Model,
     options: BlupOptions,
@@ -45,6 +48,7 @@ def curve_mode(
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> tuple[Fit, Curvature]:
     """It starts from the curves of `model.response`."""
+    refuse_confounded(model)
     matrices = matrices or [one.start for one in model.all_covariances]
     posterior = CurvePosterior(Stages(model), matrices, serial)
     system = posterior.linearised(model.response)[1]

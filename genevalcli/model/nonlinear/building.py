@@ -122,7 +122,13 @@ def _first_stage(
     roots = 1.0 if weights is None else np.sqrt(weights[:, 0])
     factors, fixed = roots / description.scales[0], without_mean(description.fixed, roots)
     response = (records.response[:, 0] * factors)[:, None]
-    model = replace(model, response=response, fixed=fixed.terms, fixed_report=fixed.report)
+    model = replace(
+        model,
+        response=response,
+        fixed=fixed.terms,
+        fixed_report=fixed.report,
+        restricted_shift=fixed.report.matrix.shape[1] * np.log(description.scales[0]),
+    )
     return model, replace(description, records=plain, fixed=fixed, means=np.zeros(1)), factors
 
 

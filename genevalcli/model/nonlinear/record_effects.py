@@ -41,7 +41,7 @@ def refuse_following_time(design: TraitDesign, gradients: Floats2, column: str) 
 def without_mean(fixed: FixedEffects, roots: Floats | float) -> FixedEffects:
     """`roots` are those of the records' weights."""
     (design,), (equations,) = fixed.designs, fixed.equations
-    contrasts = _contrasts(design)
+    contrasts = level_contrasts(design)
     if not contrasts.shape[1]:
         report = FixedReport(sp.csr_array((0, 0)), np.zeros(0))
         return replace(fixed, terms=[], report=report, labels=fixed.labels.slice(0, 0))
@@ -56,7 +56,7 @@ def without_mean(fixed: FixedEffects, roots: Floats | float) -> FixedEffects:
     )
 
 
-def _contrasts(design: TraitDesign) -> sp.csr_array:
+def level_contrasts(design: TraitDesign) -> sp.csr_array:
     """The design's coefficients from new ones: for classes, differences of neighbouring levels.
 
     Those keep the equations as sparse as the classes' own. The covariates are already centred.

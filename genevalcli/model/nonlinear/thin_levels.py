@@ -3,15 +3,13 @@
 A herd's youngest calves say nothing of their mature weight, so its estimate could go to infinity.
 """
 
-from itertools import product
-
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2, Longs
 from genevalcli.errors import counted, listing
 from genevalcli.model.fixed_settings import FixedClass
 from genevalcli.model.nonlinear.shapes import Curve
-from genevalcli.model.nonlinear.starts import Starts
+from genevalcli.model.nonlinear.starts import Starts, products_by_subject
 
 # A level is thin if its error is this wide, in SDs between subjects, and one standard error
 # changes the curve's gradient by this share. Then a few more of them can lead out of bounds.
@@ -27,9 +25,7 @@ class ThinLevels:
         spread = np.cov(starts.theta.T, bias=True) + starts.uncertainty
         self._scales, varying = np.sqrt(np.diag(spread)), ~curve.common / np.sqrt(np.diag(spread))
         gradients = curve.at(times).linearised(self._centre)[1] * self._scales[:, None]
-        products = np.empty((len(starts.theta), count, count))
-        for i, j in product(range(count), repeat=2):
-            products[:, i, j] = np.bincount(subject, gradients[i] * gradients[j]) / starts.variance
+        products = products_by_subject(gradients, subject) / starts.variance
         # What a subject says of its level, from which its own parameters depart.
         blurred = np.eye(count) + products @ (spread * np.outer(varying, varying))
         self._information = np.linalg.solve(blurred, products)
