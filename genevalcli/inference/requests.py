@@ -87,7 +87,10 @@ class Inference:
 
     def _fixed_tables(self, combinations: Combinations) -> Iterator[tuple[str, pa.Table]]:
         if self._config.inference.tests:
-            yield "fixed_tests", wald_tests(combinations, self._description)
+            tests = [wald_tests(combinations, self._description)]
+            if curve := self._description.first_stage:
+                tests.append(wald_tests(combinations.of_records(), curve.description))
+            yield "fixed_tests", pa.concat_tables(tests)
         for name, rows in self._rows.items():
             if rows:
                 yield (
