@@ -139,22 +139,30 @@ def _with_serial(model: Model, sampler: str, analysis: Analysis | None) -> Pace:
     )  # fmt: skip
 
 
+def curve_sweeps(model: Model) -> int:
+    """Single-site sweeps in a round. Beside its other steps they are cheap, more so if small."""
+    return int(min(3 + 15_000 / model.starts[-1], 10))
+
+
 def _with_curves(model: Model, first: Model, sampler: str, analysis: Analysis | None) -> Pace:
     """Each round takes the curves' gradients a few times, and a pilot chain comes first."""
     rest, size = pace_of(replace(model, first_stage=None), sampler, analysis), Sizes.of(model)
     cells, directions = len(first.response) * model.response.shape[1], size.parameters + 3
     extras = bool(first.fixed) + first.heavy_tailed + 2 * bool(first.residual.serial)
-    own = 3e-3 + 3e-8 * cells * (1 + extras / 2) + 5e-9 * size.equations * directions
+    own = 3e-3 + 6e-8 * cells * (1 + extras / 2) + 5e-9 * size.equations * directions
     own += 4e-9 * size.prior_entries
     share = 1 / 4 if sampler == "collapsed" else 1  # It makes four iterations of a round.
-    rounds = size.parameters * (1 + extras / 2 + model.heavy_tailed) + 3
+    # With few subjects the posterior is wide, and the approximations hold over less of it.
+    rounds = 2 + size.parameters * min(0.2 + 1200 / len(model.response), 3)
+    second = rest.seconds * (curve_sweeps(model) if sampler == "single-site" else 1)
+    rounds *= 1 + extras / 2 + model.heavy_tailed
     shared = Cost(
         rest.shared.memory + 200 * cells + 16 * size.equations * directions,
         rest.shared.seconds + 150 * own,
     )
     return replace(
-        rest, seconds=rest.seconds + share * own, rounds_per_effective=rounds / share,
-        burn_in=int(6 * rounds / share), shared=shared, chain_memory=rest.chain_memory + 90 * cells,
+        rest, seconds=second + share * own, rounds_per_effective=rounds / share,
+        burn_in=int(7 * rounds / share), shared=shared, chain_memory=rest.chain_memory + 90 * cells,
     )  # fmt: skip
 
 

@@ -91,11 +91,12 @@ def _changes(run: StoredRun, name: str, prior: Any) -> Iterator[tuple[Covariance
             f"The draws of '{found}' are the variances that its markers realise, and not the ones "
             "that have the prior. Make a run with this prior."
         )
+    latent = bool(run.record["comparison"]["outcomes"]) or "nonlinear_curve" in run.record
     try:
         settings = Variance.model_validate({"prior": prior or {}})
         for old in run.covariances:
             if old.effect == found or (found == "residual" and old.effect.startswith("residual[")):
-                yield old, _with_prior(old, settings, bool(run.record["comparison"]["outcomes"]))
+                yield old, _with_prior(old, settings, latent)
     except ValidationError as error:
         fault = explain(error, ("model", "random", found))[0][1]
         raise InputError(f"The prior of '{found}': {fault}") from None
