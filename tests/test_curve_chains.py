@@ -5,15 +5,18 @@ import pandas as pd
 import pytest
 from conftest import slow
 from dense import indicators
+from genomic import genotype_table
 from growth import growth_config, herd
 from internals import model_of
 from numpy.testing import assert_allclose
 from resuming import run  # noqa: F401
+from scipy import stats
 from scipy.linalg import block_diag
 from waves import GAP, GENETIC, INDIVIDUAL, LINE, RESIDUAL, Waves
 
 import genevalcli
 from genevalcli import InputError
+from genevalcli.chains import pool
 from genevalcli.engines import gibbs_costs
 from genevalcli.engines.gibbs.covariances import log_prior, unpadded
 from genevalcli.engines.gibbs.scheme import Scheme
@@ -21,6 +24,7 @@ from genevalcli.engines.nonlinear.mcmc import pilot
 from genevalcli.engines.nonlinear.mcmc.records import RecordPlan, RecordStage
 from genevalcli.engines.nonlinear.mcmc.samplers import CurveSingleSite
 from genevalcli.engines.nonlinear.mcmc.subjects import Sites, Tangents, move_subjects
+from genevalcli.inference.posterior.reweighting import reweight
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 
@@ -85,6 +89,8 @@ FEATURES = {
         "pe": {"structure": "diagonal"},
     },
     "groups": {"fixed": [{"term": "sex", "traits": ["a"]}]},
+    "genomic": {"animal": {"relationship": "genomic"}},
+    "few markers": {"animal": {"relationship": "genomic"}},
     "reduced rank": {"animal": {"structure": {"rank": 1}}},
 }
 
@@ -94,6 +100,12 @@ def config_with(feature, gibbs, animals=14):
     config = population.config(gibbs, **FEATURES[feature])
     if feature == "groups":
         config["pedigree"] = {"file": population.pedigree, "groups": {"by": "line"}}
+    if feature in ("genomic", "few markers"):  # Those make G singular, and so spectral.
+        calls = np.random.default_rng(1).binomial(
+            2, 0.5, (animals, 60 if feature == "genomic" else 6)
+        )
+        table = genotype_table(config.pop("pedigree").animal, calls)
+        config["genotypes"] = {"file": table, "blend": 0.05 * (feature == "genomic")}
     return config
 
 
@@ -267,9 +279,31 @@ def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sample
         assert len({one.read_bytes() for one in files}) == 1
 
 
+def test_requests_and_reweighting_use_the_draws_of_both_stages(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "LEAST_ESS", 1)  # A stored run must have converged.
+    monkeypatch.setattr(pool, "WORST_RHAT", 9)
+    population, old, new = waves(), {"scale": 1, "df": 5}, {"scale": 0.5, "df": 8}
+    gibbs = {"iterations": 70, "burn_in": 10, "thin": 1, "draws_of": "a3"}
+    results = genevalcli.run(population.config(gibbs, residual={"prior": old}), output=tmp_path)
+    row, drawn = results.breeding_values.query("animal == 'a3'"), results.animal_draws.value_p
+    assert_allclose([row.ebv_p, row.se_p], [[drawn.mean()], [drawn.std()]])
+
+    residuals = results.samples["variance:residual:y"]
+    priors = (
+        stats.invgamma(one["df"] / 2, scale=one["df"] * one["scale"] / 2) for one in (old, new)
+    )
+    before, after = (one.pdf(residuals) for one in priors)
+    table = reweight(tmp_path, {"residual": new}).table.to_pandas().set_index("quantity")
+    expected = np.average(residuals, weights=after / before)
+    assert table.estimate["variance:residual:y"] == pytest.approx(expected)
+    with pytest.raises(InputError, match="improper"):
+        reweight(tmp_path, {"animal": "flat"})
+
+
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
+        ({"animal": {"relationship": "genomic", "marker_model": "bayes-c"}}, "marker model cannot"),
         ({"pe": {"prior": "flat"}}, "flat prior"),
         ({"residual": {"prior": "flat"}}, "flat prior"),
         ({"pe": held([[1, 0], [0, 0]])}, "held at or near zero"),
@@ -278,6 +312,9 @@ def test_a_resumed_chain_gives_the_same_bytes(run, tmp_path, monkeypatch, sample
 )
 def test_what_cannot_be_sampled_is_refused(model, reason):
     config = waves().config({}, **model)
+    if "animal" in model:
+        config = config_with("genomic", {}) | {"model": config["model"]}
+        del config["genotypes"]["blend"]
     if not model:
         config["model"]["traits"][0]["curve"]["parameters"]["p"] = {"common": True, "start": 0}
     with pytest.raises(InputError, match=reason):

@@ -32,7 +32,7 @@ def stored_covariances(model: Model) -> list[dict[str, Any]]:
     return [
         plain({key: getattr(one, key) for key in ("effect", "components", "floor", *_ARRAYS)})
         | {"rank": one.rank, "prior": plain(vars(one.prior)) if one.prior else None}
-        for one in model.covariances
+        for one in model.all_covariances
         if one.estimated
     ]
 

@@ -11,6 +11,7 @@ from genevalcli.engines.gibbs.blocked import Blocked
 from genevalcli.engines.gibbs.collapsed import Collapsed
 from genevalcli.engines.gibbs.sampler import Draws, Sampler, SingleSite
 from genevalcli.engines.gibbs.scheme import Scheme
+from genevalcli.engines.gibbs_costs import curve_sweeps
 from genevalcli.engines.nonlinear.mcmc.carrying import Carried, Carrier, Place
 from genevalcli.engines.nonlinear.mcmc.chart import Chart
 from genevalcli.engines.nonlinear.mcmc.hamiltonian import HALVINGS, Trajectory
@@ -135,7 +136,8 @@ class WithCurves(Sampler):
 
 
 class CurveSingleSite(WithCurves, SingleSite):
-    pass
+    def move_effects(self, settling: bool = False) -> None:
+        self.run_kernel(True, settling, 1 if settling else curve_sweeps(self.model))
 
 
 class CurveBlocked(WithCurves, Blocked):
