@@ -68,7 +68,7 @@ def test_the_mode_is_that_of_a_generic_optimiser(shape):
         assert_allclose(dense.read(results, "se")[1] ** 2, errors, 1e-5)
 
 
-@pytest.mark.parametrize("dfs", [{"residual": 4}, {"pe": 5}, {"residual": 6, "pe": 4}])
+@pytest.mark.parametrize("dfs", [slow({"residual": 4}), slow({"pe": 5}), {"residual": 6, "pe": 4}])
 def test_the_mode_under_heavy_tails(dfs):
     pedigree, data = small()
     data.loc[len(data) - 3, "weight"] += 90
@@ -153,21 +153,25 @@ def line(column, subject):
 
 
 @pytest.mark.parametrize(
-    ("file", "trait", "time", "subject", "fixed", "variances", "log_likelihood"),
+    ("file", "columns", "fixed", "expected"),
     [
-        ("orthodont", "distance", "age", "Subject", [], [5.41510, -0.321061, 0.0512696, 1.71620], -221.3183),
-        ("rats", "weight", "Time", "Rat", ["Diet"], [1364.50, -1.36791, 0.0617082, 19.7456], -575.8599),
+        (
+            "orthodont",
+            "distance age Subject",
+            [],
+            [5.4151, -0.321061, 0.0512696, 1.7162, -221.3183],
+        ),
+        ("rats", "weight Time Rat", ["Diet"], [1364.50, -1.36791, 0.0617082, 19.7456, -575.8599]),
     ],
-)  # fmt: skip
-def test_published_straight_lines(
-    data, file, trait, time, subject, fixed, variances, log_likelihood
-):
-    model = {"traits": [{"name": trait, "curve": line(time, subject)}], "fixed": fixed}
+)
+def test_published_straight_lines(data, file, columns, fixed, expected):
+    trait, *others = columns.split()
+    model = {"traits": [{"name": trait, "curve": line(*others)}], "fixed": fixed}
     results = genevalcli.run(
         {"data": data / f"growth/{file}.csv", "model": model, "method": "reml"}
     )
-    assert_allclose(results.variance_components.estimate, variances, 1e-4)
-    assert results.run["log_likelihood"] == pytest.approx(log_likelihood, abs=1e-4)
+    assert_allclose(results.variance_components.estimate, expected[:4], 1e-4)
+    assert results.run["log_likelihood"] == pytest.approx(expected[4], abs=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +186,14 @@ def straight():
 
 
 @pytest.mark.parametrize(
-    "kind", ["plain", "classes and weights", "ar1", "sd", "groups", "full", "em", "rank", "prior"]
+    "kind",
+    [
+        "plain",
+        "classes and weights",
+        "ar1",
+        "groups",
+        *map(slow, ["sd", "full", "em", "rank", "prior"]),
+    ],
 )
 def test_a_straight_line_is_random_regression(straight, kind):
     pedigree, data = straight
@@ -212,9 +223,10 @@ def test_a_straight_line_is_random_regression(straight, kind):
     found, expected = (
         genevalcli.run(common | {"model": one | {"residual": residual}}) for one in (curved, linear)
     )
-    for column in ("estimate", "se"):
-        pair = (one.variance_components[column] for one in (found, expected))
-        assert_allclose(*pair, 2e-3, 1e-9)
+    assert_allclose(found.variance_components.se, expected.variance_components.se, 2e-3)
+    for ours, theirs in zip(matrices_of(found), matrices_of(expected), strict=True):
+        sds = np.sqrt(np.diag(theirs))
+        assert_allclose(ours / np.outer(sds, sds), theirs / np.outer(sds, sds), atol=3e-4)
     for prefix in ("ebv_", "se_"):
         ours, theirs = (
             one.breeding_values.filter(regex=f"^{prefix}").to_numpy()[:, :2]
@@ -259,7 +271,7 @@ def test_the_errors_of_the_curves_are_those_of_the_linearised_model():
     config, (genetic, own, noise) = given("gompertz", pedigree, data)
     results, dense = genevalcli.run(config), DenseCurves("gompertz", pedigree, data)
     linear = dense.linearised(dense.read(results)[0])
-    design = np.hstack([one for one in linear.z[1]])
+    design = np.hstack(linear.z[1])
     prior = np.kron(genetic, dense.z @ dense.a @ dense.z.T) + np.kron(own, np.eye(12))
     prior += np.kron(1e3 * np.eye(3), dense.x @ dense.x.T)  # Nearly flat.
     errors = np.diag(np.linalg.inv(design.T @ design / noise + np.linalg.inv(prior)))

@@ -13,6 +13,8 @@ def curve_request_conflicts(config: Config) -> Faults:
             "Monte Carlo REML is for linear models, since a nonlinear curve changes the equations "
             "in every round. Remove `algorithm`, or use `method: gibbs`.",
         )
+    if config.method == "reml":
+        yield from _tails_under_reml(config)
     if config.blup.start:
         yield (
             ("blup", "start"),
@@ -36,4 +38,22 @@ def curve_request_conflicts(config: Config) -> Faults:
         yield (
             ("markers", "tests"),
             "sampled tests are for linear models. With a nonlinear curve use `tests: exact`.",
+        )
+
+
+def _tails_under_reml(config: Config) -> Faults:
+    residual = config.model.residual
+    if all(one.distribution == "normal" for one in [*config.model.random.values(), residual]):
+        return
+    for name, value in (("likelihood", "full"), ("algorithm", "em")):
+        if getattr(config.reml, name) == value:
+            yield (
+                ("reml", name),
+                "under Student-t tails the variances come from Newton's steps on the restricted "
+                f"likelihood's sampled score. Remove `{name}`.",
+            )
+    if residual.ar1 and residual.distribution != "normal":
+        yield (
+            ("model", "residual", "distribution"),
+            "`reml` takes `ar1` or a Student-t residual, but not both. Use `method: gibbs`.",
         )

@@ -55,6 +55,12 @@ def with_level_weights(model: Model, weights: dict[int, Floats]) -> Model:
     return replace(model, random=random)
 
 
+def weighted_precisions(model: Model) -> dict[int, sp.csr_array]:
+    """K⁻¹ of the terms whose rows may have weights, by their place among all terms."""
+    terms = enumerate(model.random, len(model.fixed))
+    return {index: term.relationship.precision for index, term in terms if term.covariance.tails}
+
+
 def with_unequal_weights(model: Model) -> Model:
     """For the pattern of its equations: entries of K⁻¹ that cancel exactly then no longer do."""
     generator = np.random.default_rng(0)

@@ -10,6 +10,7 @@ from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.iterative import IterativeSolver
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model, Residual
+from genevalcli.model.weighting import weighted_precisions
 
 
 def by_record(model: Model) -> Model:
@@ -44,11 +45,7 @@ class Direct:
         self.equations, self.tolerance, self.log_determinant = equations, tolerance, np.nan
 
     def update(self, system: System) -> None:
-        precisions = {
-            index: term.relationship.precision
-            for index, term in system.random_terms()
-            if term.covariance.tails
-        }
+        precisions = weighted_precisions(system.model)
         self.log_determinant = self.equations.factorise(system, precisions=precisions)
 
     def solve(self, side: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, float]:

@@ -1,6 +1,7 @@
 """How far the samples' error in the score moves the estimates."""
 
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from genevalcli.compiled import Floats2
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.monte_carlo.likelihood import SampledLikelihood
 from genevalcli.engines.reml.charts import chart_at
+from genevalcli.engines.reml.parameters import Parameters
 from genevalcli.engines.reml.penalties import log_prior
 from genevalcli.engines.reml.search import Round
+from genevalcli.model.form import SERIAL
 
 # The step of a difference, in standard errors, and the least curvature that it can show.
 STEP, FLATTEST = 0.3, 0.02
@@ -19,20 +22,31 @@ def with_sampling_errors(
     likelihood: SampledLikelihood, last: Round, variances: Variances
 ) -> tuple[Variances, float]:
     """Add the Monte Carlo errors, and give the largest as a share of its standard error."""
-    parameters, errors = likelihood.parameters, variances.errors
-    assert likelihood.anchor and errors
-    directions = np.array([parameters.vector(list(one)) for one in zip(*errors, strict=True)])
-    directions = np.nan_to_num(directions.reshape(len(errors[0]), len(parameters)))
+    assert likelihood.anchor
+    directions = standard_directions(likelihood.parameters, variances)
     moves = likelihood.anchor.score_errors() @ directions.T
-    if any(block.covariance.rank for block in parameters.blocks) and len(directions):
+    if any(block.covariance.rank for block in likelihood.parameters.blocks) and len(directions):
         values, vectors = np.linalg.eigh(_curvature(likelihood, last, directions))
         moves = moves @ (vectors / np.maximum(values, FLATTEST)) @ vectors.T
+    return moved_by(moves, directions, variances)
+
+
+def standard_directions(parameters: Parameters, variances: Variances) -> Floats2:
+    """The directions of the estimates' error, by parameter."""
+    assert variances.errors
+    serial = variances.named_errors.get(SERIAL, repeat(None))
+    pairs = zip(zip(*variances.errors, strict=True), serial, strict=False)
+    directions = np.array([parameters.vector(list(matrices), own) for matrices, own in pairs])
+    return np.nan_to_num(directions.reshape(len(variances.errors[0]), len(parameters)))
+
+
+def moved_by(moves: Floats2, directions: Floats2, variances: Variances) -> tuple[Variances, float]:
+    """The rows of `moves` are independent parts of the Monte Carlo error, in those directions."""
     mixes = np.linalg.qr(moves, mode="r")
     sampling, standard = (np.linalg.norm(one, axis=0) for one in (mixes @ directions, directions))
     moving = standard > 1e-6 * standard.max(initial=0)
-    sampled = [np.tensordot(mixes, np.nan_to_num(one), 1) for one in errors]
     largest = float(np.max(sampling[moving] / standard[moving], initial=0))
-    return replace(variances, sampling_errors=sampled), largest
+    return replace(variances, sampling_errors=mixes), largest
 
 
 def _curvature(likelihood: SampledLikelihood, last: Round, directions: Floats2) -> Floats2:

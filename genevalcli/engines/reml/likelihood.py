@@ -22,6 +22,7 @@ from genevalcli.equations.system import System
 from genevalcli.linalg.schedule import spread
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import Model
+from genevalcli.model.weighting import weighted_precisions
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ class Likelihood:
 
     def evaluate(self, theta: Floats) -> Point:
         system = System(self.model, self.design, self.parameters.matrices(theta))
-        log_determinant = self.equations.factorise(system)
+        precisions = weighted_precisions(self.model) or None
+        log_determinant = self.equations.factorise(system, precisions=precisions)
         if self.restricted:
             log_determinant -= system.group_log_determinant
         else:
