@@ -158,8 +158,8 @@ def fit_model(
             solving, start=partial(earlier_effects, prepared.start, model, prepared.description)
         )
     if model.first_stage and method != "gibbs":
-        from genevalcli.engines.nonlinear.alternation import two_step
         from genevalcli.engines.nonlinear.mode import curve_mode
+        from genevalcli.engines.nonlinear.two_step import two_step
 
         if method == "reml":
             return two_step(model, searching, solving, checkpoints)

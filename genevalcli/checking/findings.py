@@ -146,9 +146,9 @@ def _forecast(prepared: Prepared) -> Forecast:
         return replace(forecast, cost=identification(model)[1].then(forecast.cost))
 
     if curved := model.first_stage:
-        from genevalcli.engines.nonlinear.alternation import forecast_two_step
         from genevalcli.engines.nonlinear.linearising import Stages
         from genevalcli.engines.nonlinear.mode import forecast_curve_mode
+        from genevalcli.engines.nonlinear.two_step import forecast_two_step
 
         model = Stages(model).linearised(model.response)
     whitened = model.whitened()

@@ -73,17 +73,17 @@ def _tails(config: Config) -> Faults:
         if one.distribution == "normal":
             if one.df:
                 yield (*key, "df"), "`df` goes with `distribution: student-t`. Add that."
-        elif config.method == "reml":
+        elif config.method == "reml" and not model.curve:
             yield (
                 (*key, "distribution"),
                 "REML has no likelihood for Student-t effects. Estimate their scales with "
                 "`method: gibbs`, or give them under `method: blup`.",
             )
-        elif config.method == "blup" and not one.df:
+        elif config.method != "gibbs" and not one.df:
             yield (
                 (*key, "distribution"),
-                "`method: blup` needs the degrees of freedom. Add `df: 4`, say, or estimate them "
-                "with `method: gibbs`.",
+                f"`method: {config.method}` needs the degrees of freedom. Add `df: 4`, say, or "
+                "estimate them with `method: gibbs`.",
             )
     censored = [one.name for one in model.traits if one.type == "censored"]
     if censored and model.residual.distribution != "normal" and config.method == "blup":

@@ -55,7 +55,7 @@ class Variances:
     # Independent directions of the estimates' error, each one standard deviation long: for
     # every matrix, an array by direction, component and component.
     errors: list[np.ndarray] | None = None
-    sampling_errors: list[np.ndarray] | None = None  # likewise, of any Monte Carlo error
+    sampling_errors: Floats2 | None = None  # those of any Monte Carlo error, as mixes of these
     # For every matrix, an array by chain, draw, component and component.
     draws: list[np.ndarray] | None = None
     draw_iterations: np.ndarray | None = None

@@ -48,10 +48,8 @@ def variance_tables(
             "estimate": np.array([one.value for one in found]),
             "se": np.where(status == "estimated", errors, np.nan),
         }
-        if variances.sampling_errors:
-            errors = standard_errors(
-                definitions, replace(variances, errors=variances.sampling_errors)
-            )
+        if variances.sampling_errors is not None:
+            errors = standard_errors(definitions, _mixed(variances, variances.sampling_errors))
             numbers["mcse"] = np.where(np.isnan(numbers["se"]), np.nan, errors)
 
     def rounded(values: Floats) -> pa.Array:
@@ -82,6 +80,16 @@ def variance_tables(
         "variance_components": components.filter(component),
         "genetic_parameters": parameters.filter(~component & ~on_curve),
     } | tables
+
+
+def _mixed(variances: Variances, mixes: np.ndarray) -> Variances:
+    """With these mixes of its first directions of error in their place."""
+
+    def mixed(errors: np.ndarray) -> np.ndarray:
+        return np.tensordot(mixes, np.nan_to_num(errors[: mixes.shape[1]]), 1)
+
+    named = {name: mixed(one) for name, one in variances.named_errors.items()}
+    return replace(variances, errors=list(map(mixed, variances.errors or ())), named_errors=named)
 
 
 def _status(definitions: Definitions, variances: Variances, quantity: Quantity) -> str:
