@@ -132,6 +132,7 @@ def draw_genotypes(
     everyone: Indices2,
     precisions: Floats,
     errors: Floats,
+    share: float,
     generator: np.random.Generator,
 ) -> None:
     """The first `evidence` must be that of the whole pedigree. The last arrays are work space."""
@@ -140,6 +141,8 @@ def draw_genotypes(
     for at in range(len(precisions)):
         precisions[at] = locus.inverse_scales[families.residual_class[at]] ** 2
     for block in range(len(families.heads)):
+        if generator.random() > share:
+            continue
         head, mate = np.int64(families.heads[block, 0]), np.int64(families.heads[block, 1])
         spans = families.spans[families.block_starts[block] : families.block_starts[block + 1]]
         old, of_mate, alone = np.int64(copies[head]), copies[mate], mate == len(families.level)
@@ -179,6 +182,7 @@ def draw_residuals(
     density: Density,
     precisions: Floats,
     errors: Floats,
+    share: float,
     generator: np.random.Generator,
 ) -> None:
     """Draw each residual's offset and weight, which leave normal `errors` with these `precisions`.
@@ -209,6 +213,8 @@ def draw_residuals(
                 weight = 2 * generator.standard_gamma((df + 1) / 2)
                 precisions[at] *= weight / (df + (x / density.width) ** 2)
     for block in range(len(families.pivots)):
+        if generator.random() > share:
+            continue
         head = np.int64(families.pivots[block])
         spans = families.spans[families.block_starts[block] : families.block_starts[block + 1]]
         slope, stiffness, score, seen = _follow(families, animals, head, spans, precisions, errors)

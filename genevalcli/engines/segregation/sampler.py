@@ -20,7 +20,7 @@ from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.segregation.carrying import Guide, carry, take_bearings
 from genevalcli.engines.segregation.genotypes import draw_genotypes, draw_residuals
 from genevalcli.engines.segregation.peeling import Animals, Locus, log_likelihood
-from genevalcli.engines.segregation.shapes import Density, density_of, straighten
+from genevalcli.engines.segregation.shapes import Curve, Density, density_of
 from genevalcli.engines.segregation.space import Point, Space
 from genevalcli.engines.segregation.tuning import CARRIED, HELD, Tuning
 from genevalcli.model.segregation.form import (
@@ -37,7 +37,9 @@ from genevalcli.model.segregation.form import (
     locus_variances,
 )
 
-SWEEPS = 2
+SWEEPS = 1
+# In a round, each block is drawn with this chance, unless there are so few that it saves no time.
+BLOCK_SHARE, FEW_ANIMALS = 0.5, 1000
 TALLIED = ("genotypes", "polygenic", "gene")
 # Chains start within these: the effects in phenotypic SDs, and the frequency.
 START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.3, 1.2), (-0.5, 0.5), (0.1, 0.9)
@@ -74,7 +76,10 @@ class GeneSampler(Sampler):
         self._everyone = np.array([[0, count]], np.uint32)
         self._class_sizes = np.array(model.sample_sizes[len(model.random) :], float)
         self._response = model.response[families.record, 0]
-        self._curved = 0.0, 0.0  # the curvature in `change`, and its log Jacobian
+        self._share = BLOCK_SHARE if count > FEW_ANIMALS else 1.0
+        self._curve = Curve(families.departure, families.loading)
+        # What the arrays were last set for, and their part of the log density.
+        self._curved, self._carried = (0.0, 0.0), (Point(), 0.0)
         self._order = np.argsort(families.level)
 
         a = generator.uniform(*START_ADDITIVE) * (1 if space.ordered else generator.choice([-1, 1]))
@@ -83,7 +88,7 @@ class GeneSampler(Sampler):
         self._tuning = Tuning(space.coordinates(self._point()), space.free, generator)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        own = {NAME: self._parameters, "copies": self._animals.copies}
+        own = {NAME: self._parameters, "copies": self._animals.copies, "chances": self._animals.chances}
         return super().arrays() | own | self._tuning.arrays()
 
     def parameters(self) -> Parameters:
@@ -164,14 +169,12 @@ class GeneSampler(Sampler):
         same_shape = near and near.point[DF:CURVATURE] == [df, skew]
         density = near.density if near and same_shape else density_of(df, skew)
         if self._curved[0] != curvature:
-            animals.change[:] = 0
-            jacobian = curvature and straighten(
-                families.departure, families.loading, curvature, animals.change
-            )
-            self._curved = curvature, jacobian
+            self._curved = curvature, self._curve.apply(curvature, animals.change)
         total = self._curved[1] + float(self._class_sizes @ np.log(inverse_scales))
         if carried:
-            total += carry(families, animals, self._guide, locus, False)
+            if self._carried[0] != point[:DF]:
+                self._carried = point[:DF], carry(families, animals, self._guide, locus, False)
+            total += self._carried[1]
         total += log_likelihood(families, animals, locus, density, self._everyone)
         self._last = Trial(point, lift, locus, density, total)
         return self._last
@@ -222,7 +225,8 @@ class GeneSampler(Sampler):
         guide.total[pivots] = animals.polygenic[pivots] + of_gene
         usual = np.exp(np.append(tuning.mean[POLYGENIC], tuning.mean[RESIDUAL:]))
         take_bearings(families, animals, guide, mean, usual)
-        current = now.log_density + carry(families, animals, guide, now.locus, True)
+        self._carried = now.point[:DF], carry(families, animals, guide, now.locus, True)
+        current = now.log_density + self._carried[1]
 
         def priors(point: Point) -> float:
             variances = log_prior(self.scheme.blocks, self._matrices(point))
@@ -254,16 +258,17 @@ class GeneSampler(Sampler):
 
     def _schedule(self) -> list[int]:
         """The gene's parameters are the slow ones. The others take turns."""
-        free, turn = self._space.free.tolist(), int(self._tuning.rounds[0]) % 2
+        free = self._space.free.tolist()
         of_gene = [place for place in free if place <= FREQUENCY]
-        return of_gene + free[len(of_gene) :][turn::2] + of_gene
+        return of_gene + free[len(of_gene) :]+ of_gene
 
     def _draw_the_rest(self, now: Trial, settling: bool = False) -> None:
         """`now` must be the last that was tried."""
         families, animals, state = self._families, self._animals, self.state
         given = families, animals, now.locus, now.density
-        draw_genotypes(*given, self._everyone, self._precisions, self._errors, self.generator)
-        draw_residuals(*given, self._precisions, self._errors, self.generator)
+        rest = self._precisions, self._errors, 1.0 if settling else self._share, self.generator
+        draw_genotypes(*given, self._everyone, *rest)
+        draw_residuals(*given, *rest)
 
         self._parameters[:], state.matrices[:] = now.point[:RESIDUAL], self._matrices(now.point)
         self.dfs[len(self.model.random) :] = now.point[DF]

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genevalcli.compiled import Floats, helper, inner, kernel
+from genevalcli.compiled import Floats, Longs, helper, inner, kernel
 
 # The tables have so many points to a unit of the residual's scale, and reach so many units.
 STEPS, REACH, CORE_REACH = 32, 12, 20
 # The curve is asinh(k(1 + cx)), which unlike the logarithm is defined for every x.
 CURVE_K = 3.0
+KNOTS = 16  # to a phenotypic SD
 
 
 def _geometric(count: int = 20, step: float = 0.4) -> tuple[Floats, Floats]:
@@ -94,21 +95,34 @@ def far_out(density: Density, x: float, parts: Floats) -> float:
     return highest + math.log(total)
 
 
+class Curve:
+    """It is straight between knots, so that its cost and its Jacobian's go by the knots."""
+
+    def __init__(self, departure: Floats, loading: Floats) -> None:
+        cells, self._within = np.divmod(departure * KNOTS, 1)
+        cells, self._cell, self._counts = np.unique(cells, return_inverse=True, return_counts=True)
+        self._knots, self._loading = np.array([cells, cells + 1]) / KNOTS, loading
+
+    def apply(self, curvature: float, change: Floats) -> float:
+        """Set what it adds to each record, with a mean of 0. Returns the log of its Jacobian."""
+        if not curvature:
+            change[:] = 0
+            return 0.0
+        bent = np.arcsinh(CURVE_K * (1 + curvature * self._knots)) - math.asinh(CURVE_K)
+        added = bent * (math.hypot(1, CURVE_K) / (CURVE_K * curvature)) - self._knots
+        rise = added[1] - added[0]
+        _interpolate(added[0], rise, self._cell, self._within, self._loading, change)
+        return float(self._counts @ np.log1p(KNOTS * rise))
+
+
 @kernel
-def straighten(departure: Floats, loading: Floats, curvature: float, change: Floats) -> float:
-    """What the curve adds to each record, with a mean of 0, and the log of its Jacobian."""
-    root = math.sqrt(1 + CURVE_K**2)
-    origin, scale = math.log(CURVE_K + root), root / (CURVE_K * curvature)
-    logged, product, total, squares = 0.0, 1.0, 0.0, 0.0
-    for at in range(len(departure)):
-        z = CURVE_K * (1 + curvature * departure[at])
-        length = math.sqrt(1 + z * z)
-        change[at] = scale * (math.log(z + length) - origin) - departure[at]
+def _interpolate(
+    low: Floats, rise: Floats, cell: Longs, within: Floats, loading: Floats, change: Floats
+) -> None:
+    total = squares = 0.0
+    for at in range(len(cell)):
+        change[at] = low[np.uint64(cell[at])] + within[at] * rise[np.uint64(cell[at])]
         total += loading[at] * change[at]
         squares += loading[at] ** 2
-        product *= length / root
-        if not 1e-100 < product < 1e100:
-            logged, product = logged + math.log(product), 1.0
-    for at in range(len(departure)):
-        change[at] -= loading[at] * total / squares
-    return -logged - math.log(product)
+    for at in range(len(cell)):
+        change[at] -= loading[at] * (total / squares)

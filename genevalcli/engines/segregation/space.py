@@ -63,7 +63,7 @@ class Space:
         return np.array([a, d, odds, genetic, tails, skew, curvature, *rest])
 
     def at(self, coordinates: Floats, before: Point) -> Point | None:
-        """None outside the prior's support. What is not free stays as it was `before`."""
+        """None outside the prior's support. What is held, or only rounded, stays as `before`."""
         a, d, odds, genetic, tails, skew, curvature, *rest = coordinates.tolist()
         if max(map(abs, (odds, genetic, tails, *rest))) > FURTHEST_LOG or abs(skew) > MOST_SKEW:
             return None
@@ -76,7 +76,7 @@ class Space:
         moved = [a, d, p, math.exp(genetic) - additive, df, skew, curvature, *scales]
         point = self.completed(
             [
-                one if free else old
+                one if free and not math.isclose(one, old, rel_tol=1e-13) else old
                 for one, old, free in zip(moved, before, self.is_free, strict=True)
             ]
         )

@@ -31,7 +31,7 @@ class Tuning:
 
     def step(self, kind: int, place: int) -> float:
         """Of many lengths, since the posterior is far wider in some places than in others."""
-        return float(self._steps[kind, place]) * 3 ** (2 * self._generator.random() - 1)
+        return float(self._steps[kind, place]) * 2 ** (2 * self._generator.random() - 1)
 
     def ended(self, kind: int, place: int, kept: bool) -> None:
         if not kept:  # Going on until then is as valid as a random walk, and gets further.
