@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genevalcli.compiled import Floats, Floats2, Floats3, Indices, Indices2, helper, inner, kernel
+from genevalcli.compiled import (
+    Flags,
+    Floats,
+    Floats2,
+    Floats3,
+    Indices,
+    Indices2,
+    helper,
+    inner,
+    kernel,
+)
 from genevalcli.engines.segregation.shapes import REACH, Density, far_out, looked_up
 from genevalcli.model.segregation.form import Families
 
@@ -35,6 +45,10 @@ class Animals(NamedTuple):
     follows: Floats  # the share of a shift in a block's head that each animal takes; otherwise 0
     evidence: Floats3  # by option, animal and copies: the chance of all that is in its subtree
     parts: Floats
+    errors: Floats  # by record
+    precisions: Floats
+    line: Indices2  # some pivots' blocks, and their proposed copies
+    within: Flags
 
 
 @helper
@@ -53,6 +67,13 @@ def from_parent(
 
 
 @helper
+def inherits(copies: int, first: float, second: float) -> float:
+    if copies == 1:
+        return first * (1 - second) + second * (1 - first)
+    return first * second if copies == 2 else (1 - first) * (1 - second)
+
+
+@helper
 def parent_average(families: Families, values: Floats, animal: int) -> float:
     parents, shares = families.parents, families.shares
     first = shares[animal, 0] * values[parents[animal, 0]]
@@ -65,19 +86,19 @@ def peel(
     animals: Animals,
     locus: Locus,
     density: Density,
-    spans: Indices2,
+    block: int,
     shift: float,
     evidence: Floats2,
 ) -> float:
-    """The log chance of the records, typings and pivots in some subtrees, given all outside.
+    """The log chance of the records, typings and pivots in a block, given all outside.
 
     It lacks the residuals' scales. Polygenic values are taken to have followed a `shift`.
     """
     logged, product, p, table = 0.0, 1.0, locus.frequency, density.table
     low, middle, high = locus.values[0], locus.values[1], locus.values[2]
     unknown, one = np.uint64(len(families.level)), np.uint64(1)
-    for span in range(len(spans)):
-        start, end = np.uint64(spans[span, 0]), np.uint64(spans[span, 1])
+    for span in range(families.block_starts[block], families.block_starts[block + 1]):
+        start, end = np.uint64(families.spans[span, 0]), np.uint64(families.spans[span, 1])
         for i in range(start, end):
             seen = families.typed[i]
             e0, e1 = families.typing_chances[seen, 0], families.typing_chances[seen, 1]
@@ -138,13 +159,13 @@ def draw_down(
     families: Families,
     animals: Animals,
     frequency: float,
-    spans: Indices2,
+    block: int,
     evidence: Floats2,
     generator: np.random.Generator,
 ) -> None:
     """Draw the genotypes that `peel` summed out."""
-    for span in range(len(spans)):
-        for i in range(spans[span, 0], spans[span, 1]):
+    for span in range(families.block_starts[block], families.block_starts[block + 1]):
+        for i in range(families.spans[span, 0], families.spans[span, 1]):
             if families.is_pivot[i]:
                 continue
             first = from_parent(families, animals, i, 0, frequency)
@@ -162,8 +183,6 @@ def draw_down(
 
 
 @kernel
-def log_likelihood(
-    families: Families, animals: Animals, locus: Locus, density: Density, everyone: Indices2
-) -> float:
+def log_likelihood(families: Families, animals: Animals, locus: Locus, density: Density) -> float:
     """Given the pivots' genotypes and all polygenic values. It leaves the first `evidence`."""
-    return peel(families, animals, locus, density, everyone, 0.0, animals.evidence[0])
+    return peel(families, animals, locus, density, len(families.heads), 0.0, animals.evidence[0])

@@ -18,9 +18,10 @@ from genevalcli.engines.gibbs.covariances import log_prior
 from genevalcli.engines.gibbs.sampler import Draws, Sampler, stacked
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.segregation.carrying import Guide, carry, take_bearings
-from genevalcli.engines.segregation.genotypes import draw_genotypes, draw_residuals
+from genevalcli.engines.segregation.genotypes import draw_genotypes
 from genevalcli.engines.segregation.peeling import Animals, Locus, log_likelihood
-from genevalcli.engines.segregation.shapes import Curve, Density, density_of
+from genevalcli.engines.segregation.residuals import draw_residuals
+from genevalcli.engines.segregation.shapes import PARTS, Curve, Density, density_of
 from genevalcli.engines.segregation.space import Point, Space
 from genevalcli.engines.segregation.tuning import CARRIED, HELD, Tuning
 from genevalcli.model.segregation.form import (
@@ -37,12 +38,13 @@ from genevalcli.model.segregation.form import (
     locus_variances,
 )
 
-SWEEPS = 1
+# A gene that died before its genotypes had found their places would be slow to come back.
+PROTECTED_ROUNDS = 150
 # In a round, each block is drawn with this chance, unless there are so few that it saves no time.
 BLOCK_SHARE, FEW_ANIMALS = 0.5, 1000
 TALLIED = ("genotypes", "polygenic", "gene")
 # Chains start within these: the effects in phenotypic SDs, and the frequency.
-START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.3, 1.2), (-0.5, 0.5), (0.1, 0.9)
+START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.4, 1.2), (-0.5, 0.5), (0.2, 0.8)
 
 
 @dataclass(frozen=True)
@@ -58,22 +60,25 @@ class GeneSampler(Sampler):
     def __init__(self, scheme: Scheme, generator: np.random.Generator) -> None:
         model, blocks = scheme.model, scheme.blocks
         self._space = space = Space(model)
-        self._gene, self._families = gene, families = space.gene, space.gene.families
+        self._gene = gene = space.gene
+        # Each chain writes its own unions of blocks.
+        own = {name: getattr(gene.families, name).copy() for name in ("block_starts", "spans")}
+        self._families = families = gene.families._replace(**own)
         if gene.held.get(SKEW) != 0:  # The offsets grow with the residual's scale.
             blocks = blocks._replace(drawn=int(np.sum(blocks.matrix < len(model.random))))
         super().__init__(replace(scheme, blocks=blocks), generator)
         self.heavy_records |= gene.held.get(SKEW) != 0
 
         count, records = len(families.level), len(families.record)
-        # Heterozygous pivots are possible in any pedigree.
+        size = count + 1
         self._animals = Animals(
-            np.ones(count + 1, np.uint32), np.zeros(count + 1), np.zeros((count, 3)),
-            np.zeros(records), np.zeros(records), np.zeros(count + 1), np.zeros((3, count + 1, 3)),
-            np.zeros(64),
+            copies=np.ones(size, np.uint32),  # Heterozygous pivots are possible in any pedigree.
+            polygenic=np.zeros(size), chances=np.zeros((count, 3)), net=np.zeros(records),
+            change=np.zeros(records), follows=np.zeros(size), evidence=np.zeros((3, count + 1, 3)),
+            parts=np.zeros(PARTS), errors=np.zeros(records), precisions=np.zeros(records),
+            line=np.zeros((2, len(families.pivots)), np.uint32), within=np.zeros(count, bool),
         )  # fmt: skip
         self._guide = Guide(*np.zeros((4, count + 1)))
-        self._precisions, self._errors = np.zeros((2, records))
-        self._everyone = np.array([[0, count]], np.uint32)
         self._class_sizes = np.array(model.sample_sizes[len(model.random) :], float)
         self._response = model.response[families.record, 0]
         self._share = BLOCK_SHARE if count > FEW_ANIMALS else 1.0
@@ -88,21 +93,30 @@ class GeneSampler(Sampler):
         self._tuning = Tuning(space.coordinates(self._point()), space.free, generator)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        own = {NAME: self._parameters, "copies": self._animals.copies, "chances": self._animals.chances}
+        own = {
+            NAME: self._parameters,
+            "copies": self._animals.copies,
+            "chances": self._animals.chances,
+        }
         return super().arrays() | own | self._tuning.arrays()
 
     def parameters(self) -> Parameters:
         return super().parameters() | {NAME: self._parameters.copy()}
 
     def settle(self) -> None:
+        """The variances first make room for the gene, which would otherwise give way to them."""
         for _ in range(self.settling_rounds):
             self._draw_the_rest(self._begin(), settling=True)
+        for _ in range(self.settling_rounds):
+            self._draw_the_rest(self._carried_moves(self._begin(), gene_too=False))
 
     def burn(self, rounds: int) -> None:
         self._tuning.active = True
         for _ in range(rounds):
             self.make_round()
-            genotypes = np.bincount(self._animals.copies, minlength=3) / len(self._animals.copies)
+            genotypes = np.bincount(self._animals.copies[self._order], minlength=3) / len(
+                self._order
+            )
             self._tuning.learn(self._space.coordinates(self._point()), genotypes)
         self._tuning.active = False
 
@@ -150,7 +164,7 @@ class GeneSampler(Sampler):
     def _begin(self) -> Trial:
         families, animals, effects = self._families, self._animals, self.state.effects
         values = self._effects_of(self._gene.term)[:, 0]
-        animals.polygenic[:-1] = values[families.level]
+        animals.polygenic[: len(values)] = values[families.level]
         values[:] = 0
         animals.net[:] = self._response - self.scheme.design.expand(effects)[families.record, 0]
         return self._try(self._point(), 0.0)
@@ -175,7 +189,7 @@ class GeneSampler(Sampler):
             if self._carried[0] != point[:DF]:
                 self._carried = point[:DF], carry(families, animals, self._guide, locus, False)
             total += self._carried[1]
-        total += log_likelihood(families, animals, locus, density, self._everyone)
+        total += log_likelihood(families, animals, locus, density)
         self._last = Trial(point, lift, locus, density, total)
         return self._last
 
@@ -213,7 +227,7 @@ class GeneSampler(Sampler):
             return self._try(point, 0.0, now)
         return now
 
-    def _carried_moves(self, now: Trial) -> Trial:
+    def _carried_moves(self, now: Trial, gene_too: bool = True) -> Trial:
         """Steps along the directions in which the gene trades against everything else."""
         families, animals, guide = self._families, self._animals, self._guide
         space, tuning, pivots = self._space, self._tuning, families.pivots
@@ -245,39 +259,42 @@ class GeneSampler(Sampler):
             return kept
 
         current += priors(now.point)
-        if self._gene.chance_present < 1:
+        early = not gene_too or (tuning.active and tuning.rounds[0] < PROTECTED_ROUNDS)
+        if self._gene.chance_present < 1 and not early:
             coordinates = space.coordinates(now.point)
             present = space.is_present(now.point)
             coordinates[space.effects] = 0.0 if present else space.newborn(self.generator)
             offer(coordinates)
-        for place in self._schedule():
+        for place in self._schedule(gene_too):
             if place >= FREQUENCY or space.is_present(now.point):
                 step = tuning.step(CARRIED, place) * tuning.directions[place]
                 tuning.ended(CARRIED, place, offer(space.coordinates(now.point) + step))
         return now if self._last is now else self._try(now.point, now.lift, now, True)
 
-    def _schedule(self) -> list[int]:
+    def _schedule(self, gene_too: bool) -> list[int]:
         """The gene's parameters are the slow ones. The others take turns."""
-        free = self._space.free.tolist()
+        free, turn = self._space.free.tolist(), int(self._tuning.rounds[0]) % 2
         of_gene = [place for place in free if place <= FREQUENCY]
-        return of_gene + free[len(of_gene) :]+ of_gene
+        others = free[len(of_gene) :]
+        return of_gene + others[turn::2] + of_gene[-1:] if gene_too else others
 
     def _draw_the_rest(self, now: Trial, settling: bool = False) -> None:
         """`now` must be the last that was tried."""
         families, animals, state = self._families, self._animals, self.state
         given = families, animals, now.locus, now.density
-        rest = self._precisions, self._errors, 1.0 if settling else self._share, self.generator
-        draw_genotypes(*given, self._everyone, *rest)
-        draw_residuals(*given, *rest)
+        share = 1.0 if settling else self._share
+        usual = float(np.clip(self._tuning.genotypes @ [0, 0.5, 1], 0.02, 0.98))
+        draw_genotypes(*given, share, usual, self.generator)
+        draw_residuals(*given, share, self.generator)
 
         self._parameters[:], state.matrices[:] = now.point[:RESIDUAL], self._matrices(now.point)
         self.dfs[len(self.model.random) :] = now.point[DF]
         state.effects[: len(self._gene.mean)] += now.lift * self._gene.mean
-        self._effects_of(self._gene.term)[families.level, 0] = animals.polygenic[:-1]
-        state.residuals[families.record, 0] = self._errors
+        self._effects_of(self._gene.term)[:, 0] = animals.polygenic[self._order]
+        state.residuals[families.record, 0] = animals.errors
         scales = np.array(now.point[RESIDUAL:])[families.residual_class]
-        state.weights[families.record] = self._precisions * scales
-        self.run_kernel(True, settling, SWEEPS)
+        state.weights[families.record] = animals.precisions * scales
+        self.run_kernel(True, settling)
         state.weights[:] *= now.density.width**2  # As they are reported.
 
 

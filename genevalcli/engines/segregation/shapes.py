@@ -14,14 +14,15 @@ from genevalcli.compiled import Floats, Longs, helper, inner, kernel
 
 # The tables have so many points to a unit of the residual's scale, and reach so many units.
 STEPS, REACH, CORE_REACH = 32, 12, 20
+PARTS, PART_STEP = 20, 0.4  # of the geometric variable
 # The curve is asinh(k(1 + cx)), which unlike the logarithm is defined for every x.
 CURVE_K = 3.0
 KNOTS = 16  # to a phenotypic SD
 
 
-def _geometric(count: int = 20, step: float = 0.4) -> tuple[Floats, Floats]:
+def _geometric() -> tuple[Floats, Floats]:
     """Its values, with a mean of 0 and a variance of 1, and their chances."""
-    values = step * np.arange(count)
+    values = PART_STEP * np.arange(PARTS)
     chances = np.exp(-values) / np.exp(-values).sum()
     values -= chances @ values
     return values / np.sqrt(chances @ values**2), chances

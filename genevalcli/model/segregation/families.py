@@ -29,6 +29,10 @@ def families_of(
     parents, is_pivot = place[parents[level]], is_pivot[with_unknown]
     ends = np.arange(count) + size[level]
     heads, block_starts, spans = _blocks(parents, is_pivot, ends, progeny[with_unknown])
+    pivots = np.flatnonzero(is_pivot[:-1])
+    sons = np.argsort(parents[pivots, 0], kind="stable")
+    son_starts = np.searchsorted(parents[pivots[sons], 0], np.append(pivots, count))
+    founding = (np.diff(son_starts) > 0) & (progeny[level[pivots]] >= MANY_PROGENY)
 
     effect, residual = model.random[term], model.residual
     animal, loading = place[effect.slots[0]], effect.columns[0].values
@@ -37,15 +41,18 @@ def families_of(
     indices = {
         "level": level,
         "parents": parents,
-        "pivots": np.flatnonzero(is_pivot[:-1]),
+        "pivots": pivots,
         "subtree_end": ends,
         "typed": typings.copies[level] if typings else np.full(count, UNTYPED),
         "record_starts": np.searchsorted(animal[record], np.arange(count + 1)),
         "record": record,
         "residual_class": residual.covariance_of[residual.pattern[record]],
         "heads": heads,
-        "block_starts": block_starts,
-        "spans": spans,
+        "block_starts": np.append(block_starts, [len(spans) + 1] * 2),
+        "spans": np.vstack([spans, [0, count], np.zeros((len(spans) + len(pivots), 2))]),
+        "son_starts": son_starts,
+        "sons": sons,
+        "founding": np.flatnonzero(founding),
     }
     return Families(
         shares=np.ascontiguousarray(shares[level]),

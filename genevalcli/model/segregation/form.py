@@ -38,9 +38,13 @@ class Families(NamedTuple):
     residual_class: Indices
     departure: Floats  # from the least-squares fit of the fixed effects
     # A block is a pivot, or two mates, with all whose genotypes depend on theirs.
+    # After those with heads comes the whole pedigree, and then room for a union of blocks.
     heads: Indices2
     block_starts: Indices
     spans: Indices2  # by block: the first animal and the end of each subtree
+    son_starts: Indices  # by pivot
+    sons: Indices  # the blocks of the pivots whose first parent it is
+    founding: Indices  # the blocks of the pivots with such sons, and many progeny
 
 
 @dataclass(frozen=True)
