@@ -19,6 +19,9 @@ from genevalcli.engines.segregation.peeling import (
 from genevalcli.engines.segregation.shapes import Density
 from genevalcli.model.segregation.form import Families
 
+# In a round. Most tries propose no change, and cost nothing.
+LINEAGE_TRIES = 4
+
 
 @inner
 def _trade(
@@ -68,8 +71,9 @@ def draw_genotypes(
     )
     for at in range(len(animals.precisions)):
         animals.precisions[at] = locus.inverse_scales[families.residual_class[at]] ** 2
-    for block in families.founding:
-        move_lineage(families, animals, locus, density, np.int64(block), usual, odds, generator)
+    for at in range(LINEAGE_TRIES * len(families.founding)):
+        block = np.int64(families.founding[at % len(families.founding)])
+        move_lineage(families, animals, locus, density, block, usual, odds, generator)
     for block in range(len(families.heads)):
         if generator.random() < share:
             draw_block(families, animals, locus, density, block, odds, generator)

@@ -14,7 +14,6 @@ from genevalcli.engines.segregation.peeling import (
     Animals,
     Locus,
     draw_down,
-    from_parent,
     gamete,
     inherits,
     parent_average,
@@ -23,8 +22,8 @@ from genevalcli.engines.segregation.peeling import (
 from genevalcli.engines.segregation.shapes import Density
 from genevalcli.model.segregation.form import Families
 
-# The spread of a family shows whether its parent is heterozygous. The log odds of a proposal that
-# changes this fall by 1 for so many progeny, down to a limit.
+# The spread of a family shows whether its parent is heterozygous. Below the head, the log odds of a
+# proposal that changes this fall by 1 for so many progeny, down to a limit.
 PROGENY_PER_UNIT, MOST_UNITS = 60, 2.5
 
 
@@ -32,6 +31,7 @@ PROGENY_PER_UNIT, MOST_UNITS = 60, 2.5
 def _proposal(
     families: Families,
     block: int,
+    wary: bool,
     copies: int,
     of_parent: int,
     own: float,
@@ -49,7 +49,9 @@ def _proposal(
     for new in range(3):
         squared = (own + step * (copies - new)) ** 2 / (families.mendelian[pivot] * polygenic)
         odds[new] = np.log(inherits(new, passed, usual)) - squared / 2
-        odds[new] -= ((new == 1) != (copies == 1)) * min(progeny / PROGENY_PER_UNIT, MOST_UNITS)
+        odds[new] -= (
+            wary * ((new == 1) != (copies == 1)) * min(progeny / PROGENY_PER_UNIT, MOST_UNITS)
+        )
 
 
 @helper
@@ -103,31 +105,24 @@ def move_lineage(
 ) -> None:
     """`usual` is the allele's usual frequency among mates."""
     copies, values, follows = animals.copies, animals.polygenic, animals.follows
-    line, news, head = animals.line[0], animals.line[1], families.pivots[block]
-    line[0], news[0] = block, (copies[head] + 1 + np.int64(generator.random() < 0.5)) % 3
-    if not inherits(news[0], from_parent(families, animals, head, 0, locus.frequency), 0.5) > 0:
-        return
-    step = (1 - usual) * (locus.values[1] - locus.values[0]) + usual * (
-        locus.values[2] - locus.values[1]
-    )
-    at, size, log_odds = 0, 1, 0.0
+    line, news, low, middle = animals.line[0], animals.line[1], locus.values[0], locus.values[1]
+    step = (1 - usual) * (middle - low) + usual * (locus.values[2] - middle)
+    line[0], at, size, log_odds = block, 0, 1, 0.0
     while at < size:
-        parent, new = families.pivots[line[at]], np.int64(news[at])
-        follows[parent] = step * (np.int64(copies[parent]) - new)
-        end = families.son_starts[line[at] + (new != copies[parent])]
-        for place in range(families.son_starts[line[at]], end):
-            own = np.int64(families.sons[place])
-            son = families.pivots[own]
-            term = (
-                values[son]
-                - parent_average(families, values, son)
-                - families.shares[son, 0] * follows[parent]
-            )
-            _proposal(
-                families, own, np.int64(copies[son]), new, term, step, usual, locus.polygenic, odds
-            )
-            line[size], news[size] = own, choose(odds, generator.random())
-            log_odds -= math.log(odds[news[size]])
+        own = np.int64(line[at])
+        pivot = families.pivots[own]
+        parent, old = families.parents[pivot, 0], np.int64(copies[pivot])
+        term = values[pivot] - parent_average(families, values, pivot)
+        term -= families.shares[pivot, 0] * follows[parent]
+        of_parent = np.int64(animals.line[2, at] if at else copies[parent])
+        _proposal(families, own, at > 0, old, of_parent, term, step, usual, locus.polygenic, odds)
+        new = choose(odds, generator.random())
+        if at == 0 and new == old:
+            return
+        news[at], follows[pivot] = new, step * (old - new)
+        log_odds -= math.log(odds[new])
+        for place in range(families.son_starts[own], families.son_starts[own + (new != old)]):
+            line[size], animals.line[2, size] = families.sons[place], new
             size += 1
         at += 1
 
@@ -135,23 +130,14 @@ def move_lineage(
     union = _gather(families, animals, line, news)
     slope, stiffness, _, _ = follow(families, animals, union)
     log_odds += (slope - stiffness / 2) / locus.polygenic
-    for at in range(1, size):  # The way back.
+    for at in range(size):  # The way back.
         own = np.int64(line[at])
         son = families.pivots[own]
         parent = families.parents[son, 0]
         term = values[son] + follows[son] + families.shares[son, 0] * follows[parent]
         term -= parent_average(families, values, son) + parent_average(families, follows, son)
-        _proposal(
-            families,
-            own,
-            np.int64(news[at]),
-            np.int64(copies[parent]),
-            term,
-            step,
-            usual,
-            locus.polygenic,
-            odds,
-        )
+        new, of_parent = np.int64(news[at]), np.int64(copies[parent])
+        _proposal(families, own, at > 0, new, of_parent, term, step, usual, locus.polygenic, odds)
         choose(odds, 0.0)
         log_odds += np.log(odds[copies[son]])
     _swap(families, animals, line, news)

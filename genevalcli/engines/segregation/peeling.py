@@ -47,7 +47,7 @@ class Animals(NamedTuple):
     parts: Floats
     errors: Floats  # by record
     precisions: Floats
-    line: Indices2  # some pivots' blocks, and their proposed copies
+    line: Indices2  # some pivots' blocks, and the copies proposed for them and their parents
     within: Flags
 
 

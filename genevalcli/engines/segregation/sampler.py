@@ -41,7 +41,7 @@ from genevalcli.model.segregation.form import (
 # A gene that died before its genotypes had found their places would be slow to come back.
 PROTECTED_ROUNDS = 150
 # In a round, each block is drawn with this chance, unless there are so few that it saves no time.
-BLOCK_SHARE, FEW_ANIMALS = 0.5, 1000
+BLOCK_SHARE, FEW_ANIMALS = 0.3, 1000
 TALLIED = ("genotypes", "polygenic", "gene")
 # Chains start within these: the effects in phenotypic SDs, and the frequency.
 START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.4, 1.2), (-0.5, 0.5), (0.2, 0.8)
@@ -76,7 +76,7 @@ class GeneSampler(Sampler):
             polygenic=np.zeros(size), chances=np.zeros((count, 3)), net=np.zeros(records),
             change=np.zeros(records), follows=np.zeros(size), evidence=np.zeros((3, count + 1, 3)),
             parts=np.zeros(PARTS), errors=np.zeros(records), precisions=np.zeros(records),
-            line=np.zeros((2, len(families.pivots)), np.uint32), within=np.zeros(count, bool),
+            line=np.zeros((3, len(families.pivots)), np.uint32), within=np.zeros(count, bool),
         )  # fmt: skip
         self._guide = Guide(*np.zeros((4, count + 1)))
         self._class_sizes = np.array(model.sample_sizes[len(model.random) :], float)
