@@ -21,6 +21,7 @@ from genevalcli.config.types import (
 
 # Beyond this the skewed part would be nearly all of the residual.
 MOST_SKEW = 1.6
+TARGET_ESS = 400
 UNTYPED = [*MISSING_VALUES, "N/A", "?", "-", "--", "./.", ".|.", "-/-"]
 
 Positive = Annotated[float, Field(ge=1e-100, le=1e100)]
@@ -63,3 +64,16 @@ def with_thick_tails(model: Any) -> Any:
     if not isinstance(residual, dict):
         return model
     return model | {"residual": {"distribution": "student-t"} | residual}
+
+
+def with_shorter_chains(config: Any) -> Any:
+    """A round with a major gene costs some thirty sweeps of the animal model."""
+    model = config.get("model") if isinstance(config, dict) else None
+    if not (isinstance(model, dict) and "major_gene" in model):
+        return config
+    gibbs = config.get("gibbs") or {}
+    return (
+        config | {"gibbs": {"target_ess": TARGET_ESS} | gibbs}
+        if isinstance(gibbs, dict)
+        else config
+    )

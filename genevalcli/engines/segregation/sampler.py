@@ -44,7 +44,7 @@ PROTECTED_ROUNDS = 150
 BLOCK_SHARE, FEW_ANIMALS = 0.3, 1000
 TALLIED = ("genotypes", "polygenic", "gene")
 # Chains start within these: the effects in phenotypic SDs, and the frequency.
-START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.4, 1.2), (-0.5, 0.5), (0.2, 0.8)
+START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.3, 0.9), (-0.3, 0.3), (0.25, 0.75)
 
 
 @dataclass(frozen=True)
