@@ -4,10 +4,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from genevalcli.config.genotypes import GenotypeSource
-from genevalcli.config.major_gene import MajorGeneSettings, with_thick_tails
+from genevalcli.config.major_gene import MajorGeneSettings, with_shorter_chains, with_thick_tails
 from genevalcli.config.markers import MarkerSettings
 from genevalcli.config.merit import BaseSettings, ExtraColumns, Indices
 from genevalcli.config.nonlinear import TraitCurve
@@ -295,3 +295,5 @@ class Config(Section):
     report: bool = True
     solutions: SolutionsFile | None = None
     output: Name = "results"
+
+    _with_a_major_gene = model_validator(mode="before")(with_shorter_chains)

@@ -132,6 +132,7 @@ def build_model(
     given = [given_matrix(plan, config.method, earlier) for plan in unscaled]
     if earlier:
         warnings += earlier.unused(unscaled, given)
+        earlier.check_gene(bool(config.model.major_gene))
         earlier.check_types(config.model.traits)
         check_earlier_scale(records, given[len(effects) :])
     means = np.array([np.nanmean(column) for column in latent.T])
