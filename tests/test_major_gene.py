@@ -53,7 +53,7 @@ def test_a_clear_gene_is_found_beside_other_effects(tmp_path):
     settings = config(None, 400, terms, report=True, index={"weights": {"y": 2}})
     results = genevalcli.run(settings, output=tmp_path / "results")
     animals = by_number(results.genotype_probabilities)
-    assert np.mean(animals.likeliest == np.array(["AA", "AB", "BB"])[COPIES]) > 0.93 or not print(results)
+    assert np.mean(animals.likeliest == np.array(["AA", "AB", "BB"])[COPIES]) > 0.93
     a, d, p = (
         results.samples[f"{name}:major_gene:y"]
         for name in ("additive_effect", "dominance_effect", "allele_frequency")
@@ -187,7 +187,10 @@ def test_a_resumed_run_on_other_threads_is_the_same(run, tmp_path, monkeypatch):
         (config(method="reml"), "needs `method: gibbs`"),
         (config(model={"traits": ["y", "visit"]}), "one Gaussian trait"),
         (config(model={"traits": [{"name": "visit", "type": "count"}]}), "one Gaussian trait"),
-        (config(model={"random": {"animal": ANIMAL | {"role": "sire"}}}), "polygenic effect of each recorded"),
+        (
+            config(model={"random": {"animal": ANIMAL | {"role": "sire"}}}),
+            "polygenic effect of each recorded",
+        ),
         (config(model={"random": {"animal": ANIMAL | {"maternal": "dam"}}}), "a second effect"),
         (config(model={"residual": {"ar1": "visit"}}), "independent residuals"),
         (config(gibbs={"scores": True}), "know nothing of a major gene"),

@@ -74,7 +74,9 @@ def test_the_chain_gives_the_textbook_example(rounds, phantom):
 def effect_grid(action, signed):
     """Half of the prior is on no effect."""
     points = (np.arange(-25, 25) + 0.5) / 5
-    a, d = (one.ravel() for one in np.meshgrid(points if signed else points[25:], points[::2] + 0.1))
+    a, d = (
+        one.ravel() for one in np.meshgrid(points if signed else points[25:], points[::2] + 0.1)
+    )
     d = {"free": d, "additive": 0 * a, "dominant": a, "recessive": -a}[action]
     chances = stats.norm.pdf(a, 0, 1.2) * (stats.norm.pdf(d, 0, 0.8) if action == "free" else 1)
     return [[0, 0, 1], *np.column_stack([a, d, chances / chances.sum()])]

@@ -80,7 +80,7 @@ def test_the_mode_under_heavy_tails(dfs):
     assert_same(genevalcli.run(config | {"blup": {"solver": "pcg"}}), results)
 
 
-def test_the_mode_with_weights_a_serial_residual_and_an_effect_on_records():
+def test_the_mode_with_weights_a_serial_residual_and_an_effect_on_records(tmp_path):
     pedigree, data = small()
     data["w"] = 1 + data.index % 3
     residual = {
@@ -97,7 +97,7 @@ def test_the_mode_with_weights_a_serial_residual_and_an_effect_on_records():
     results = genevalcli.run(config)
     covariance = same * 0.99 ** np.abs(age - age[:, None]) * np.outer(sds, sds)
     assert_mode(dense, results, matrices, covariance)
-    iterative = genevalcli.run(config | {"blup": {"solver": "pcg"}})
+    iterative = genevalcli.run(config | {"blup": {"solver": "pcg"}}, output=tmp_path)
     assert (iterative.run["solver"], iterative.run["reliability"]) == ("pcg", "approximate")
     assert_same(iterative, results)
 

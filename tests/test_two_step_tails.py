@@ -25,7 +25,7 @@ def log_student(gaps, scale, df):
     return -np.log(scale) / 2 - (df + 1) / 2 * np.log1p(gaps**2 / scale / df)
 
 
-def test_the_scales_and_their_errors_are_those_of_the_exact_likelihood():
+def test_the_scales_and_their_errors_are_those_of_the_exact_likelihood(tmp_path):
     generator = np.random.default_rng(1)
     values = generator.standard_t(5, (SUBJECTS, 1)) * TIMES
     values += 1.5 * generator.standard_t(4, values.shape)
@@ -54,12 +54,14 @@ def test_the_scales_and_their_errors_are_those_of_the_exact_likelihood():
     data["weight"] = values.ravel() + 5 * data.age
     curve = {"formula": "a * t", "parameters": ["a"], "subject": "id"}
     model = {"fixed": [], "random": {"pe": {"column": "id"} | tails(5)}, "residual": tails(4)}
-    results = genevalcli.run(growth_config(None, data, curve, **model))
+    results = genevalcli.run(
+        growth_config(None, data, curve, **model) | {"report": True}, output=tmp_path
+    )
     found = results.variance_components
     assert (np.abs(found.estimate - best) < 3.5 * found.mcse).all()
     assert (found.mcse < 0.12 * errors).all()
     assert_allclose(found.se, errors, 0.12)
-    assert results.run["log_likelihood"] is None
+    assert results.run["log_likelihood"] is None and not results.run["warnings"]
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ class Alternation(Search):
         """Until the effects have converged too."""
         while True:
             for last in super().rounds(start):
-                converged = last.converged and self.mode.error < TOLERANCE
+                converged = bool(last.converged) and self.mode.error < TOLERANCE
                 yield replace(last, converged=converged)
             if converged:
                 return

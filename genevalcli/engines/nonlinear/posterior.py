@@ -145,10 +145,10 @@ class CurvePosterior:
 
             # If the steps went on shrinking at this rate, their sum would be the error.
             rate = min(size / before if before < np.inf else 0.5, 0.9)
-            error = (size + unsolved) / (1 - rate)
+            error = float((size + unsolved) / (1 - rate))
             converged = error < solver.tolerance or before <= size + unsolved < ROUNDING
             share, place = self._ascend(place, step, size < SURE_STEP)
-            yield Step(place, error, converged)
+            yield Step(place, error, bool(converged))
             if converged:
                 return
             before, expected = size, size * np.clip(rate, 0.1, 0.5)

@@ -111,7 +111,7 @@ class SampledAlternation(Alternation):
         noise = np.linalg.solve(
             positive_definite(latest), _spread(self._kept["scores"][-LEAST_ROUNDS:])
         )
-        self._reach = CLOSE + NOISES * np.trace(noise) / DRAWS
+        self._reach = CLOSE + NOISES * float(np.trace(noise)) / DRAWS
         near = np.sum(gaps @ latest * gaps, axis=1) < self._reach
         self._kept = {name: one[near] for name, one in self._kept.items()}
         scores = self._kept["scores"]
