@@ -17,7 +17,7 @@ from genevalcli.equations.system import System
 from genevalcli.linalg.cholesky import Factor
 from genevalcli.linalg.panels import PIN
 from genevalcli.linalg.symbolic import Analysis, analyse
-from genevalcli.model.form import Model
+from genevalcli.model.form import GroupBase, Model
 
 
 def analyse_equations(model: Model, design: Design) -> Analysis:
@@ -105,7 +105,8 @@ class DirectEquations:
         record_weights: Floats | None = None,
         precisions: Mapping[int, sp.csr_array] | None = None,
     ) -> float:
-        """Assemble and factorise C, and return log|C| without the pinned equations.
+        """Assemble and factorise C, and return log|C| as likelihoods need it: without the pinned
+        equations or the penalty on the base, and with fixed groups as g and not Λ⁻¹g.
 
         `record_weights` multiply each record's R⁻¹, here and in the `traces` that follow.
         `precisions` replaces K⁻¹ of some terms, by their index, with no entry outside its pattern.
@@ -127,17 +128,21 @@ class DirectEquations:
             factor.add_block(equations, block)
         values[self._pinned_places] = PIN
         self._sums.assemble(system.loadings, system.precisions, values)
-        constraints = 0
-        if self._base:
-            rows = np.array(
-                [system.loaded(row)[self._groups] for row in self._base.measure.toarray()]
-            )
-            rows = rows.reshape(-1, len(self._groups))
-            values[self._group_places] += self._base_weight * (rows.T @ rows)[self._group_pairs]
-            constraints = len(rows)
+        added = self._hold_base(system, self._base) if self._base else 0.0
         factor.factorise()
-        pivots = values.take(self._pivot_places)
-        return 2 * float(np.log(pivots).sum()) - constraints * np.log(self._base_weight)
+        return 2 * float(np.log(values.take(self._pivot_places)).sum()) - added
+
+    def _hold_base(self, system: System, base: GroupBase) -> float:
+        """Add the penalty, and return what it and the groups' Λ add to log|C|."""
+        rows = np.array([system.loaded(row)[self._groups] for row in base.measure.toarray()])
+        rows = rows.reshape(-1, len(self._groups))
+        penalty = self._base_weight * rows.T @ rows
+        self.factor.values[self._group_places] += penalty[self._group_pairs]
+        return len(rows) * np.log(self._base_weight) + sum(
+            2 * term.relationship.groups * np.linalg.slogdet(system.loadings[index])[1]
+            for index, term in system.random_terms()
+            if term.relationship.groups
+        )
 
     @property
     def excess(self) -> Floats2:

@@ -42,15 +42,6 @@ class System:
     def random_terms(self) -> Iterator[tuple[int, RandomTerm]]:
         return enumerate(self.model.random, len(self.model.fixed))
 
-    @property
-    def group_log_determinant(self) -> float:
-        """What log|C| holds only because fixed groups are in the equations as Λ⁻¹g, and not g."""
-        return sum(
-            2 * term.relationship.groups * float(np.linalg.slogdet(self.loadings[index])[1])
-            for index, term in self.random_terms()
-            if term.relationship.groups
-        )
-
     def effects(self, solution: Floats) -> Floats:
         """u = Λw."""
         return self._transform(solution.copy(), transposed=False)

@@ -35,7 +35,6 @@ class Factorised:
             if term.covariance.tails
         }
         log_determinant = equations.factorise(system, record_weights, precisions)
-        log_determinant -= system.group_log_determinant
         weighed = _weigh(system, response, record_weights)
         half = equations.factor.forward(system.project(weighed))
         squares = float(np.vdot(response, weighed) - half @ half)

@@ -149,7 +149,6 @@ class Laplace:
             total = self._random_only.factorise(last.origin.system)
         else:
             total = self._solver.log_determinant + np.linalg.slogdet(last.threshold_information)[1]
-            total -= system.group_log_determinant
         return float(last.origin.log_posterior - (total + self._constant) / 2)
 
     def objective(self, point: Floats) -> float:

@@ -95,9 +95,7 @@ class Likelihood:
         system = System(self.model, self.design, self.parameters.matrices(theta))
         precisions = weighted_precisions(self.model) or None
         log_determinant = self.equations.factorise(system, precisions=precisions)
-        if self.restricted:
-            log_determinant -= system.group_log_determinant
-        else:
+        if not self.restricted:
             log_determinant = self._traced.factorise(system)
         solution, weighed, quadratic = self._solve(system, self.model.response)
         total = self._constant + log_determinant + system.residual_log_determinant + quadratic
