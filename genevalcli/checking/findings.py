@@ -23,7 +23,8 @@ from genevalcli.engines.gibbs.sampling import forecast_gibbs
 from genevalcli.engines.modes.fitting import forecast_mode
 from genevalcli.engines.modes.laplace import forecast_laplace
 from genevalcli.engines.reml.dense import CHOLESKY, EIGEN, dense_cost
-from genevalcli.engines.reml.fitting import forecast_reml, identification, prunes, solves_again
+from genevalcli.engines.reml.fitting import forecast_reml, prunes, solves_again
+from genevalcli.engines.reml.identification import identification
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.system import System

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from genevalcli.compiled import Floats2
 from genevalcli.config.loading import ConfigLike, load_config
-from genevalcli.engines.reml.uncertainty import refuse_unidentified
+from genevalcli.engines.reml.identification import refuse_unidentified
 from genevalcli.equations.system import System
 from genevalcli.errors import InputError, check_number, counted
 from genevalcli.io.files import home_expanded

@@ -13,8 +13,7 @@ from genevalcli.engines.gibbs.plan import Patterns, Visits, plan_patterns, plan_
 from genevalcli.engines.gibbs.proposal import Proposal, fit_proposal
 from genevalcli.engines.gibbs.reduction import Reduction
 from genevalcli.engines.markers.plan import MarkerPlan
-from genevalcli.engines.reml.fitting import check_identified
-from genevalcli.engines.reml.uncertainty import refuse_unidentified
+from genevalcli.engines.reml.identification import check_identified, refuse_unidentified
 from genevalcli.equations.canonical import exact_analysis
 from genevalcli.equations.design import Design
 from genevalcli.linalg.symbolic import Analysis

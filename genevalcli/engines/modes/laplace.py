@@ -25,7 +25,8 @@ from genevalcli.engines.modes.fitting import (
 )
 from genevalcli.engines.modes.newton import Posterior, carried_over
 from genevalcli.engines.modes.solvers import Direct
-from genevalcli.engines.reml.fitting import RemlOptions, check_identified
+from genevalcli.engines.reml.fitting import RemlOptions
+from genevalcli.engines.reml.identification import check_identified
 from genevalcli.engines.reml.parameters import Parameters
 from genevalcli.engines.reml.penalties import log_prior
 from genevalcli.engines.reml.steps import positive_definite

@@ -18,9 +18,10 @@ from genevalcli.engines.fit import Fit, Variances
 from genevalcli.engines.monte_carlo.anchors import Anchor
 from genevalcli.engines.monte_carlo.likelihood import SampledLikelihood, Unsolved
 from genevalcli.engines.monte_carlo.sampling_errors import with_sampling_errors
+from genevalcli.engines.reml.identification import refuse_unidentified
 from genevalcli.engines.reml.likelihood import Point
 from genevalcli.engines.reml.search import Round, Search
-from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
+from genevalcli.engines.reml.uncertainty import describe_optimum
 from genevalcli.equations.parts import Part, on_parts
 from genevalcli.model.form import Model
 from genevalcli.model.spectral import in_spectral_form

@@ -1,7 +1,6 @@
 """How far the samples' error in the score moves the estimates."""
 
 from dataclasses import replace
-from itertools import repeat
 
 import numpy as np
 
@@ -9,10 +8,9 @@ from genevalcli.compiled import Floats2
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.monte_carlo.likelihood import SampledLikelihood
 from genevalcli.engines.reml.charts import chart_at
-from genevalcli.engines.reml.parameters import Parameters
 from genevalcli.engines.reml.penalties import log_prior
 from genevalcli.engines.reml.search import Round
-from genevalcli.model.form import SERIAL
+from genevalcli.engines.reml.uncertainty import standard_directions
 
 # The step of a difference, in standard errors, and the least curvature that it can show.
 STEP, FLATTEST = 0.3, 0.02
@@ -29,15 +27,6 @@ def with_sampling_errors(
         values, vectors = np.linalg.eigh(_curvature(likelihood, last, directions))
         moves = moves @ (vectors / np.maximum(values, FLATTEST)) @ vectors.T
     return moved_by(moves, directions, variances)
-
-
-def standard_directions(parameters: Parameters, variances: Variances) -> Floats2:
-    """The directions of the estimates' error, by parameter."""
-    assert variances.errors
-    serial = variances.named_errors.get(SERIAL, repeat(None))
-    pairs = zip(zip(*variances.errors, strict=True), serial, strict=False)
-    directions = np.array([parameters.vector(list(matrices), own) for matrices, own in pairs])
-    return np.nan_to_num(directions.reshape(len(variances.errors[0]), len(parameters)))
 
 
 def moved_by(moves: Floats2, directions: Floats2, variances: Variances) -> tuple[Variances, float]:

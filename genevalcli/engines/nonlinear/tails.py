@@ -16,13 +16,14 @@ from genevalcli.checkpoints import Restored, State
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.gibbs.tails import draw_weights
-from genevalcli.engines.monte_carlo.sampling_errors import moved_by, standard_directions
+from genevalcli.engines.monte_carlo.sampling_errors import moved_by
 from genevalcli.engines.nonlinear.alternation import Alternation
 from genevalcli.engines.nonlinear.linearising import Stages
 from genevalcli.engines.reml.fitting import RemlOptions
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.engines.reml.search import NEAR, Round
 from genevalcli.engines.reml.steps import positive_definite
+from genevalcli.engines.reml.uncertainty import standard_directions
 from genevalcli.model.weighting import root_of, weighted, with_level_weights
 
 # The draws of a round, and those of them that also give the information.

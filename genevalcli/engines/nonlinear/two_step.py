@@ -25,8 +25,9 @@ from genevalcli.engines.reml.fitting import (
     searched,
     solves_again,
 )
+from genevalcli.engines.reml.identification import refuse_unidentified
 from genevalcli.engines.reml.likelihood import likelihood_of
-from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
+from genevalcli.engines.reml.uncertainty import describe_optimum
 from genevalcli.equations.design import Design
 from genevalcli.model.form import SERIAL, Model
 from genevalcli.model.weighting import with_unequal_weights

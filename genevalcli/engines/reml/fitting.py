@@ -18,7 +18,6 @@ from genevalcli.engines.blup import (
 )
 from genevalcli.engines.costs import (
     REML_ROUNDS,
-    Cost,
     Forecast,
     draws_pay,
     ordering_cost,
@@ -31,22 +30,20 @@ from genevalcli.engines.gibbs_costs import gibbs_cost
 from genevalcli.engines.monte_carlo.costs import forecast_monte_carlo
 from genevalcli.engines.monte_carlo.estimation import monte_carlo_reml
 from genevalcli.engines.reml.dense import CHOLESKY, DenseLikelihood, dense_cost, dense_route
+from genevalcli.engines.reml.identification import refuse_unidentified
 from genevalcli.engines.reml.likelihood import Likelihood, Point, likelihood_of
 from genevalcli.engines.reml.search import Round, Search, default_tolerance
 from genevalcli.engines.reml.starts import MOST_RATIOS, Expectations, along_ratio, has_one_ratio
-from genevalcli.engines.reml.uncertainty import describe_optimum, refuse_unidentified
+from genevalcli.engines.reml.uncertainty import describe_optimum
 from genevalcli.equations.canonical import exact_analysis
 from genevalcli.equations.covariance_form import has_covariance_form
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.model.form import SERIAL, Model
-from genevalcli.model.marker_model import without_markers
 from genevalcli.model.pruning import informative_levels, pruned
 from genevalcli.progress import Reading, progress
 
-# Before sampling, identifiability is checked on models of up to this many equations.
-MOST_CHECKED = 1_000_000
 PART = "reml"
 # Seconds of one factorisation, below which inversions are not worth saving.
 LEAST_SAVING = 0.02
@@ -237,26 +234,3 @@ def prunes(model: Model) -> bool:
 
 def search_state(search: Search, last: Round, iteration: int) -> State:
     return {"theta": last.point.theta, "iteration": iteration, "newton": search.algorithm == "ai"}
-
-
-def identification(model: Model) -> tuple[Analysis | None, Cost]:
-    """The analysis for `check_identified` and its cost, if that check is needed and is cheap."""
-    model = without_markers(model, held=True)
-    unguided = (
-        one.estimated and not (one.prior and not one.prior.default) for one in model.covariances
-    )
-    room = spare_for(model) / 2
-    if model.starts[-1] <= MOST_CHECKED and any(unguided) and ordering_cost(model).memory < room:
-        analysis = exact_analysis(model, Design(model))
-        cost = reml_cost(model, analysis, rounds=0.5)
-        if cost.memory < room:
-            return analysis, cost
-    return None, Cost(0, 0)
-
-
-def check_identified(model: Model) -> None:
-    """Refuse variances that only their default priors would separate, if that is cheap to see."""
-    if analysis := identification(model)[0]:
-        model = without_markers(model, held=True)
-        likelihood = likelihood_of(model, Design(model), analysis)
-        refuse_unidentified(likelihood, likelihood.evaluate(likelihood.parameters.start))

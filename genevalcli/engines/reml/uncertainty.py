@@ -1,55 +1,19 @@
-"""What the information matrix says: identifiability, boundaries and standard errors."""
+"""What the information matrix says at the optimum: boundaries and standard errors."""
+
+from itertools import repeat
 
 import numpy as np
-from scipy.linalg import null_space, orth
+from scipy.linalg import null_space
 
-from genevalcli.compiled import Flags, Floats, Floats2
+from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.fit import Variances
-from genevalcli.engines.reml.charts import chart_at
-from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.engines.reml.parameters import Block, Parameters
-from genevalcli.errors import InputError, listing
+from genevalcli.model.form import SERIAL
 
 # An eigenvalue of the scaled information below this is rounding error.
 SINGULAR = 1e-10
 # An eigenvalue this close to its floor is on it.
 ON_FLOOR = 1e-8
-
-
-def refuse_unidentified(likelihood: Likelihood, point: Point) -> None:
-    """Stop if some mix of the parameters has no effect on the likelihood, whatever the data."""
-    parameters = likelihood.parameters
-    information, bound = likelihood.information(point)
-    # A point with no special structure, so that only the model decides what a reduced rank allows.
-    generator = np.random.default_rng(0)
-    generic = parameters.truncated(point.theta + 0.1 * generator.normal(size=len(parameters)))
-    tangents = chart_at(parameters, generic, np.zeros(len(parameters))).tangents
-    directions = orth(tangents * parameters.unguided[:, None]) if tangents.size else tangents
-    if not _confounded(information, bound, directions).any():
-        return
-    # Odd data can make the information singular by chance; random data cannot.
-    for _ in range(max(len(one.components) for one in likelihood.model.covariances) + 1):
-        more = likelihood.information(point, generator.normal(size=likelihood.design.shape))
-        information, bound = information + more[0], bound + more[1]
-    confounded = _confounded(information, bound, directions)
-    names = [parameters.names[index] for index in np.flatnonzero(confounded)]
-    if names:
-        raise InputError(
-            f"The model cannot be identified: the data do not determine {listing(names)}. "
-            "Usual causes are a permanent effect with one record per animal, animals without "
-            "relatives, and an effect that is both fixed and random. Remove an effect, or fix "
-            "a variance with `hold` or `estimate: false`."
-        )
-
-
-def _confounded(information: Floats2, bound: Floats, directions: Floats2) -> Flags:
-    """The parameters in any mix of the directions that has no information."""
-    if not directions.size:
-        return np.zeros(len(bound), bool)
-    scale = np.sqrt(np.maximum(bound, 1e-12 * max(bound.max(), 1e-100)))
-    basis = np.linalg.qr(directions * scale[:, None])[0]
-    values, vectors = np.linalg.eigh(basis.T @ (information / np.outer(scale, scale)) @ basis)
-    return np.linalg.norm(basis @ vectors[:, values < SINGULAR], axis=1) > 1e-3
 
 
 def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2) -> Variances:
@@ -77,6 +41,15 @@ def describe_optimum(parameters: Parameters, theta: Floats, information: Floats2
         errors[block.index] = np.tensordot(directions[:, block.span], block.directions, 1)
     named, named_errors = parameters.named(settled), parameters.named(directions, held=False)
     return Variances(matrices, boundary, errors, named=named, named_errors=named_errors)
+
+
+def standard_directions(parameters: Parameters, variances: Variances) -> Floats2:
+    """The directions of the estimates' error, by parameter."""
+    assert variances.errors
+    serial = variances.named_errors.get(SERIAL, repeat(None))
+    pairs = zip(zip(*variances.errors, strict=True), serial, strict=False)
+    directions = np.array([parameters.vector(list(matrices), own) for matrices, own in pairs])
+    return np.nan_to_num(directions.reshape(len(variances.errors[0]), len(parameters)))
 
 
 def _settle(block: Block, theta: Floats) -> tuple[Floats2, np.ndarray, Floats2]:
