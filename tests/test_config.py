@@ -2,6 +2,7 @@ import pytest
 
 import genevalcli
 from genevalcli import InputError
+from genevalcli.config.keys import short_key_at
 from genevalcli.config.loading import load_config
 
 CONFIG = """\
@@ -40,6 +41,7 @@ def config(tmp_path):
             "line 9: 'Method' is not a key at the top level. Did you mean 'method'?",
         ),
         ("  fixed: [sex]", "  method: reml", "line 5: 'method' .* It belongs at the top level"),
+        ("fixed:", "positive:", "line 5: .* belongs under `model.traits.curve.parameters.NAME`"),
         ("relationship:", "relationshp:", "line 7: .* Did you mean 'relationship'?"),
         ("", "method: reml\n", "line 10: the key 'method' is repeated; .* line 9"),
         ("method: blup", "method: rmel", "line 9: `method` cannot be 'rmel'. Did you mean 'reml'?"),
@@ -105,6 +107,25 @@ def test_overrides_never_discard_a_short_form(config):
     assert (model.fixed[0].term, model.traits[0].name) == ("sex", "y")
     with pytest.raises(InputError, match="which has no keys"):
         load_config(config(), ["model.residual.weights=z", "model.residual.weights.y=x"])
+
+
+@pytest.mark.parametrize(
+    ("key", "short_for"),
+    [
+        ("data.1", "file"),
+        ("genotypes.weights", "file"),
+        ("model.residual.ar1", "column"),
+        ("model.major_gene.genotypes", "file"),
+        ("model.random.data.maternal", "column"),
+        ("model.traits.0.curve.parameters.A", "start"),
+        ("model.traits.0.curve.parameters", None),
+        ("model.random.animal.traits", None),
+        ("model.random.data", None),
+    ],
+)
+def test_the_schema_says_what_a_plain_value_is_short_for(key, short_for):
+    steps = tuple(int(step) if step.isdecimal() else step for step in key.split("."))
+    assert short_key_at(steps) == short_for
 
 
 def test_yaml_does_not_reinterpret_text(config):

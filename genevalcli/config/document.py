@@ -7,18 +7,13 @@ from typing import Any
 
 import yaml
 
+from genevalcli.config.keys import short_key_at
 from genevalcli.errors import InputError, Key
 from genevalcli.io.files import decode, read_bytes
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
-_FILES = ("pedigree", "genotypes", "data", "variances", "matrix", "inverse", "map")
-# By setting: the key that a plain value stands for.
-SHORT_FOR = dict.fromkeys(_FILES, "file") | {
-    "traits": "name", "fixed": "term", "covariates": "column", "maternal": "column",
-    "base": "born", "animals": "file", "posterior": "loci",
-}  # fmt: skip
 _LIMITS = (
     f"a config may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep, with aliases counted each "
     "time they are used."
@@ -162,9 +157,8 @@ def _long_form(key: Key, value: Any, next_part: str, origin: str) -> Any:
         return {}
     if next_part.isdecimal():
         return [value]
-    name = key[-2] if isinstance(key[-1], int) else key[-1]
-    if name not in SHORT_FOR:
+    if not (name := short_key_at(key)):
         raise InputError(
             f"{origin}: {dotted_key(key)} is '{value}', which has no keys. Set it whole."
         )
-    return {SHORT_FOR[str(name)]: value}
+    return {name: value}

@@ -1,13 +1,13 @@
 """Turn what the schema rejects into sentences that name the nearest valid choice."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from collections.abc import Mapping
+from typing import Any
 
 from pydantic import ValidationError
 
 from genevalcli.config.document import dotted_key
-from genevalcli.config.schema import Config
+from genevalcli.config.keys import section_at, sections
 from genevalcli.config.types import Section
 from genevalcli.errors import Key, suggestion
 
@@ -39,13 +39,13 @@ def explain(error: ValidationError, section: Key = ()) -> list[tuple[Key, str]]:
 
 def _sentence(fault: Mapping[str, Any]) -> str:
     key, kind, value = fault["loc"], fault["type"], fault["input"]
-    section, name, dotted = _section_at(key[:-1]), str(key[-1]), dotted_key(key)
+    name, dotted = str(key[-1]), dotted_key(key)
     if kind == "extra_forbidden":
-        homes = [place for place, other in _sections(Config, ()) if name in other.model_fields]
+        homes = [place for place, other in sections() if name in other.model_fields]
         if homes:
             advice = "It belongs " + " or ".join(map(_describe, homes[:3])) + "."
         else:
-            advice = suggestion(name, section.model_fields)
+            advice = suggestion(name, (section_at(key[:-1]) or Section).model_fields)
         return f"'{name}' is not a key {_describe(key[:-1])}. {advice}"
     if kind == "missing":
         return f"`{dotted}` is required. Add it."
@@ -66,25 +66,3 @@ def _sentence(fault: Mapping[str, Any]) -> str:
 
 def _describe(key: Key) -> str:
     return f"under `{dotted_key(key)}`" if key else "at the top level"
-
-
-def _section_in(annotation: Any) -> type[Section] | None:
-    if isinstance(annotation, type) and issubclass(annotation, Section):
-        return annotation
-    return next(filter(None, map(_section_in, get_args(annotation))), None)
-
-
-def _sections(section: type[Section], key: Key) -> Iterator[tuple[Key, type[Section]]]:
-    yield key, section
-    for name, field in section.model_fields.items():
-        if inner := _section_in(field.annotation):
-            yield from _sections(inner, (*key, name, "NAME") if name == "random" else (*key, name))
-
-
-def _section_at(key: Key) -> type[Section]:
-    section: type[Section] = Config
-    for previous, step in zip((None, *key), key, strict=False):
-        field = section.model_fields.get(str(step))
-        if field and previous != "random":
-            section = _section_in(field.annotation) or section
-    return section

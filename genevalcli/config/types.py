@@ -26,11 +26,12 @@ _SCALAR: JsonSchema = {"type": ["string", "number", "boolean"]}
 
 
 @dataclass(frozen=True)
-class _OtherForms:
+class OtherForms:
     """Accepts further ways to write a value, and tells editors of them."""
 
     to_long_form: Callable[[Any], Any]
     forms: Callable[[JsonSchema], list[JsonSchema]]  # given the long form's schema
+    short_for: str | None = None
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         return BeforeValidator(self.to_long_form).__get_pydantic_core_schema__(source, handler)
@@ -40,10 +41,10 @@ class _OtherForms:
         return {"anyOf": [long_form, *self.forms(long_form)]}
 
 
-def short_for(key: str) -> _OtherForms:
+def short_for(key: str) -> OtherForms:
     """Let a bare value stand for `{key: value}`."""
-    return _OtherForms(
-        lambda value: value if isinstance(value, dict) else {key: value}, lambda _: [_SCALAR]
+    return OtherForms(
+        lambda value: value if isinstance(value, dict) else {key: value}, lambda _: [_SCALAR], key
     )
 
 
@@ -77,10 +78,10 @@ def default_section(section: Callable[[], Any]) -> Any:
     return Field(default_factory=section)
 
 
-Listed = _OtherForms(_as_list, lambda whole: [whole.get("items", _SCALAR), {"type": "null"}])
-MayBeEmpty = _OtherForms(_or_empty, lambda _: [{"type": "null"}])
-ByName = _OtherForms(_by_name, lambda _: [{"type": ["array", "null"]}, _SCALAR])
-AnyCase = _OtherForms(_lower, _in_capitals)
+Listed = OtherForms(_as_list, lambda whole: [whole.get("items", _SCALAR), {"type": "null"}])
+MayBeEmpty = OtherForms(_or_empty, lambda _: [{"type": "null"}])
+ByName = OtherForms(_by_name, lambda _: [{"type": ["array", "null"]}, _SCALAR])
+AnyCase = OtherForms(_lower, _in_capitals)
 # An editor's YAML takes `2015` for a number, but here every scalar is text.
 Name = Annotated[str, Field(min_length=1), WithJsonSchema(_SCALAR | {"minLength": 1})]
 Names = Annotated[list[Name], Listed]
@@ -88,7 +89,7 @@ Code = Annotated[str, WithJsonSchema({"type": [*_SCALAR["type"], "null"]})]
 Codes = Annotated[list[Code], Listed]
 TableFile = Annotated[Any, WithJsonSchema({"type": "string"})]  # from Python, also a DataFrame
 Count = Annotated[int, Field(ge=1)]
-Matrix = Annotated[list[list[float]], _OtherForms(_as_matrix, lambda _: [{"type": "number"}])]
+Matrix = Annotated[list[list[float]], OtherForms(_as_matrix, lambda _: [{"type": "number"}])]
 WhenMissing = Annotated[Literal["drop", "own-level", "error"], AnyCase]
 Numbers = Annotated[list[float], Listed]
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
