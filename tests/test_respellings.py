@@ -8,6 +8,7 @@ import re
 import pandas as pd
 import pytest
 from flock import CONFIG, PEDIGREE, RECORDS, assert_same, changed, evaluate, frame, workbook
+from panels import frame_of, random_counts
 
 
 def lines(text, change):
@@ -230,3 +231,15 @@ def test_sheets_are_chosen_by_name(tmp_path, clean_flock):
         evaluate(tmp_path, "data.sheet=Weights", **files)
     with pytest.raises(ValueError, match=r"no sheet 'Weight'. Did you mean 'Weights'"):
         evaluate(tmp_path, "data.sheet=Weight", **files)
+
+
+def test_every_path_leaves_a_linked_folder_as_the_system_does(tmp_path):
+    real, link = tmp_path / "disk/run", tmp_path / "run"
+    real.mkdir(parents=True)
+    link.symlink_to(real)
+    ids = list(frame(PEDIGREE).animal)
+    for seed, folder in enumerate([tmp_path, real.parent]):
+        calls = frame_of(random_counts(len(ids), 50, seed=seed), ids)
+        calls.to_csv(folder / "calls.csv", index=False)
+    settings = "genotypes=../calls.csv", "model.random.animal.relationship=single-step"
+    assert_same(evaluate(link, *settings), evaluate(real, *settings))

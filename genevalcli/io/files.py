@@ -122,3 +122,10 @@ def decode(content: bytes, name: str) -> bytes:
 
 def home_expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises on `~$a.xlsx`.
+
+
+def located(folder: Path, path: str | os.PathLike[str]) -> Path:
+    """A path that starts in a folder. It keeps its `..` only where that leads out of a link."""
+    whole = folder / home_expanded(path)
+    tidy = Path(os.path.normpath(whole))
+    return tidy if tidy == whole or os.path.realpath(tidy) == os.path.realpath(whole) else whole

@@ -18,7 +18,7 @@ from genevalcli.errors import InputError
 from genevalcli.io import workbook
 from genevalcli.io.delimited import DelimitedText, refuse_too_many_columns
 from genevalcli.io.faults import Faults
-from genevalcli.io.files import GZIP, decode, gunzip, home_expanded, read_bytes
+from genevalcli.io.files import GZIP, decode, gunzip, located, read_bytes
 from genevalcli.io.header import find_header
 from genevalcli.io.labels import cleaned
 from genevalcli.io.table import Table, match_name, to_flags
@@ -61,11 +61,11 @@ def read_table(
     """
     request = _Request(columns, expected, select, name_columns, sheet, skip_lines, faults)
     if isinstance(source, str | os.PathLike):
-        path = folder / home_expanded(source)
+        path = located(folder, source)
         content = read_bytes(path)
         with ThreadPoolExecutor(1) as pool:
             digest = pool.submit(hashlib.sha256, content)
-            table = _from_bytes(content, os.path.normpath(path), request)
+            table = _from_bytes(content, str(path), request)
         table = replace(table, checksum=digest.result().hexdigest())
     elif hasattr(source, "iloc"):
         table = _from_typed(frame_columns(source, f"the {role} DataFrame"), request)

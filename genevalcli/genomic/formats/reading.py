@@ -15,7 +15,7 @@ from genevalcli.genomic.formats.text import read_text
 from genevalcli.genomic.formats.vcf import read_vcf
 from genevalcli.io import workbook
 from genevalcli.io.damage import refuse_damaged
-from genevalcli.io.files import checksum, home_expanded, read_bytes, text_lines, unpacked
+from genevalcli.io.files import checksum, located, read_bytes, text_lines, unpacked
 from genevalcli.io.reading import PARQUET, ZIP, refuse_unread_kinds
 from genevalcli.io.table import to_flags
 
@@ -30,14 +30,14 @@ def read_panel(source: GenotypeSource, folder: Path) -> Panel:
     if hasattr(source.file, "iloc"):
         panel = read_frame(source.file, coding, source.animal)
     elif isinstance(source.file, str | os.PathLike):
-        path = _bed_beside(Path(os.path.normpath(folder / home_expanded(source.file))))
+        path = _bed_beside(located(folder, source.file))
         kind = format_of(path)
         panel = _read_file(path, kind, source, coding)
         panel = replace(panel, checksums=panel.checksums or {str(path): checksum(path)})
     else:
         raise InputError(f"`genotypes` must be a file name, not '{str(source.file)[:80]}'.")
     if source.ids:
-        panel = _renamed(panel, Path(os.path.normpath(folder / home_expanded(source.ids))))
+        panel = _renamed(panel, located(folder, source.ids))
     samples, ids = panel.samples, panel.ids
     samples.refuse(to_flags(ids.is_null()), ID, "is no ID", "Fill it in, or remove the sample.")
     if not source.verbatim:
