@@ -5,7 +5,10 @@ import gzip
 import io
 import re
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from flock import CONFIG, PEDIGREE, RECORDS, assert_same, changed, evaluate, frame, workbook
 from panels import frame_of, random_counts
@@ -243,3 +246,13 @@ def test_every_path_leaves_a_linked_folder_as_the_system_does(tmp_path):
         calls.to_csv(folder / "calls.csv", index=False)
     settings = "genotypes=../calls.csv", "model.random.animal.relationship=single-step"
     assert_same(evaluate(link, *settings), evaluate(real, *settings))
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
+def test_nan_in_parquet_is_missing(tmp_path, kind):
+    records = changed(RECORDS, "age", {3: "NA"})
+    table = typed(records)
+    ages = pa.array(np.array(table.pop("age"), kind))
+    assert not ages.null_count
+    pyarrow.parquet.write_table(pa.table(table).append_column("age", ages), file := io.BytesIO())
+    assert_same(evaluate(tmp_path, records=file.getvalue()), evaluate(tmp_path, records=records))

@@ -27,6 +27,8 @@ class TypedColumns:
         column = self.load(index).combine_chunks()
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
+        if pa.types.is_floating(column.type):  # Parquet keeps NaN apart from null.
+            column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_integer(column.type) or column.type in (pa.bool_(), pa.float64()):
             return column
         if column.type == pa.float32() and (pc.max(pc.abs(column)).as_py() or 0) > 2**24:
