@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -209,10 +210,13 @@ def test_a_pedigree_without_a_header_keeps_its_first_rows(tmp_path, clean_flock,
     assert results.run["counts"]["parents_without_a_row"] == 0
 
 
-def test_groups_follow_the_year_of_a_date(tmp_path):
+@pytest.mark.parametrize("column", ["year", "Year"])
+def test_groups_follow_the_year_of_a_date(tmp_path, column):
     pedigree = changed(PEDIGREE, "dam", {-1: "0", -2: "0"})
-    groups = "pedigree.groups={by: year, random: true}"
-    by_date = evaluate(tmp_path, groups, pedigree=born_as("24/03/{}")(pedigree))
+    groups = f"pedigree.groups={{by: {column}, random: true}}"
+    days = cycle(range(13, 29))
+    dated = changed(pedigree, "year", lambda year: f"{next(days)}/03/{year}")
+    by_date = evaluate(tmp_path, groups, pedigree=dated)
     assert_same(by_date, evaluate(tmp_path, groups, pedigree=pedigree))
 
 

@@ -20,7 +20,6 @@ from genevalcli.io.faults import refuse
 from genevalcli.io.labels import encode_sorted
 from genevalcli.io.lookalikes import matching
 from genevalcli.io.table import to_flags
-from genevalcli.pedigree.base import birth_dates
 from genevalcli.pedigree.building import Pedigree
 from genevalcli.pedigree.sexes import sexes_of
 
@@ -323,5 +322,6 @@ def _family(pedigree: Pedigree, source: PedigreeSource, animals: Longs) -> Famil
         parents[:, 1] = -1
     proven = np.zeros(len(pedigree) + 1, bool)
     proven[pedigree.parents] = True
-    born = birth_dates(pedigree, source.born) if source.born else np.full(len(pedigree), np.nan)
-    return Family(parents, sexes_of(pedigree, source)[animals], proven[animals], born[animals])
+    births = pedigree.births()
+    born = np.full(len(animals), np.nan) if births is None else births[animals]
+    return Family(parents, sexes_of(pedigree, source)[animals], proven[animals], born)

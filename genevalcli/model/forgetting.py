@@ -10,10 +10,10 @@ from genevalcli.model.records import Records
 
 
 def forget_what_was_read(config: Config, records: Records) -> None:
-    """The traits are now in the response, and the parents in the pedigree."""
+    """The traits are now in the response, and the parents and births in the pedigree."""
     _keep_only(records, [column for need in needs(config) for column in need.columns])
     if records.pedigree and (source := config.pedigree):
-        named = [source.born, source.sex, *((source.groups and source.groups.by) or [])]
+        named = [source.sex, *((source.groups and source.groups.by) or [])]
         named += [one.heterosis or one.breed_shares for one in config.model.covariates]
         records.pedigree.source.table.keep_only(filter(None, named))
     pa.default_memory_pool().release_unused()

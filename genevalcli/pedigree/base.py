@@ -12,6 +12,7 @@ from genevalcli.config.matrices import checked_matrix
 from genevalcli.config.schema import Groups, PedigreeSource
 from genevalcli.errors import InputError, SettingError, listing
 from genevalcli.io.labels import encode_sorted
+from genevalcli.io.table import match_name
 from genevalcli.pedigree.building import Pedigree
 from genevalcli.pedigree.reading import base_codes
 
@@ -84,15 +85,6 @@ def base_of(
     return Base("metafounders", labels, of_parent, gamma)
 
 
-def birth_dates(pedigree: Pedigree, column: str) -> Floats:
-    """As decimal years."""
-    return np.append(pedigree.source.table.years(column), np.nan)[pedigree.row]
-
-
-def birth_years(pedigree: Pedigree, column: str) -> Floats:
-    return np.floor(birth_dates(pedigree, column))
-
-
 def late_unknown_parents(pedigree: Pedigree, source: PedigreeSource) -> list[str]:
     """A warning if many animals after the base lack a parent, and nothing accounts for it."""
     if source.groups or source.metafounders:
@@ -101,8 +93,8 @@ def late_unknown_parents(pedigree: Pedigree, source: PedigreeSource) -> list[str
     lacking = ~known[:, 1] if source.selfing_rate else ~known.all(axis=1)
     # Without years, an animal is past the base if one of its grandparents is known.
     late = np.append(known.any(axis=1), False)[pedigree.parents].any(axis=1)
-    if source.born:
-        years = birth_years(pedigree, source.born)
+    if (births := pedigree.births()) is not None:
+        years = np.floor(births)
         late |= years > np.nanmin(years[known.any(axis=1)], initial=np.inf)
     count = int((lacking & late).sum())
     if count < max(NOTABLE_COUNT, NOTABLE_SHARE * len(pedigree)):
@@ -119,17 +111,18 @@ def _groups_by_value(
 ) -> tuple[Longs2, pa.Array]:
     """A group for each value of the columns and, unless told otherwise, each sex of parent."""
     columns, parts = groups.by or [], []
+    born, births = match_name(source.born or "", columns), pedigree.births()
     numbers = {}
-    for column in columns if groups.breaks else set(columns) & {source.born}:
-        try:
-            numbers[column] = (
-                birth_years(pedigree, column)
-                if column == source.born
-                else np.append(pedigree.source.table.numbers(column), np.nan)[pedigree.row]
-            )
-        except InputError:
-            if len(columns) == 1 or column == source.born:
-                raise
+    for column in columns:
+        if column == born and births is not None:
+            numbers[column] = np.floor(births)
+        elif groups.breaks:
+            try:
+                values = pedigree.source.table.numbers(column)
+                numbers[column] = np.append(values, np.nan)[pedigree.row]
+            except InputError:
+                if len(columns) == 1:
+                    raise
     if groups.breaks and not numbers:
         raise SettingError(("pedigree", "groups", "breaks"), "no column in `by` holds numbers.")
     # Where breeds are coded as numbers too, the breaks belong to the column that they divide.
@@ -140,7 +133,7 @@ def _groups_by_value(
             names = [f"before {edges[0]}", *(f"from {edge}" for edge in edges)]
             bins = _bins(numbers[column], groups)
             parts.append(pa.array(names).take(pa.array(bins, mask=bins < 0)))
-        elif column == source.born:
+        elif column == born:
             parts.append(pa.array(numbers[column], from_pandas=True).cast("int64").cast("string"))
         else:
             parts.append(pedigree.column(column))

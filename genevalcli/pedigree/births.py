@@ -18,16 +18,15 @@ def birth_column(header: Sequence[str]) -> str | None:
     )
 
 
-def refuse_impossible_births(
-    read: PedigreeTable, column: str, row: Longs, parents: list[Longs]
-) -> None:
+def refuse_impossible_births(read: PedigreeTable, row: Longs, parents: list[Longs]) -> None:
     """Stop if an animal is born before its parent.
 
     Each of `parents` has an entry for each row of the table. `row` gives each animal's row or -1,
     and ends in a -1 for the unknown parent.
     """
-    table = read.table
-    years = table.years(column)
+    table, years = read.table, read.births
+    if years is None:
+        return
     cases = []
     for role, codes in enumerate(parents):
         parent_row = row[codes]
@@ -36,7 +35,7 @@ def refuse_impossible_births(
         # A bare year may be any day of that year.
         early = early[(years[early] % 1 > 0) | (years[early] + 1 <= parent_born[early])]
         cases.append(np.column_stack([early, parent_row[early], np.full(len(early), role)]))
-    animal, born = read.ids(read.roles["animal"], ()), table.text(column)
+    animal, born = read.ids(read.roles["animal"], ()), table.text(read.born or "")
 
     def describe(case: Longs) -> str:
         own, parent, role = case

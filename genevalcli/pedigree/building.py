@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from genevalcli.compiled import Longs, Longs2
+from genevalcli.compiled import Floats, Longs, Longs2
 from genevalcli.config.schema import PedigreeSource
 from genevalcli.errors import InputError, Key
 from genevalcli.io.damage import refuse_damaged
@@ -41,6 +41,11 @@ class Pedigree:
 
     def __len__(self) -> int:
         return len(self.parents)
+
+    def births(self) -> Floats | None:
+        """By genotype, as decimal years. None if the config names no column of them."""
+        births = self.source.births
+        return None if births is None else np.append(births, np.nan)[self.row]
 
     def column(self, name: str) -> pa.Array:
         """A column of the table by genotype, null where there is no row."""
@@ -105,9 +110,8 @@ def build_pedigree(
         raise InputError(f"{table.name} names no animal.")
     in_pedigree = int(all_codes[: starts[len(own_columns)]].max()) + 1
     before_samples = int(all_codes[: starts[-2]].max()) + 1 if samples else len(ids)
-    row = np.full(
-        len(ids) + 1, -1, np.int32
-    )  # each animal's first row; the last entry serves the unknown
+    # Each animal's first row. The last entry serves the unknown.
+    row = np.full(len(ids) + 1, -1, np.int32)
     row[animal[::-1]] = np.arange(len(table), dtype=np.int32)[::-1]
     row[-1] = -1
 
@@ -141,8 +145,7 @@ def build_pedigree(
         for (origin, column), found in zip(others, recorded.values(), strict=True):
             faults.check(_refuse_strangers, table, origin, column, ids, found, in_pedigree)
         faults.check(_refuse_contradictions, table, ids, animal, sires, dams, row)
-        if source.born:
-            faults.check(refuse_impossible_births, read, source.born, row, [sires, dams])
+        faults.check(refuse_impossible_births, read, row, [sires, dams])
         ortet = np.append(np.arange(len(ids)), -1)
         if source.clone_of:
             ortet, row = merge_clones(

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
+from genevalcli.compiled import Floats
 from genevalcli.config.schema import PedigreeSource
 from genevalcli.config.sources import MISSING_VALUES
 from genevalcli.errors import InputError, Key, SettingError
@@ -31,6 +33,13 @@ class PedigreeTable:
     table: Table
     roles: dict[str, str]  # the column of the animal, the sire and the dam
     sexes_known: bool  # whether anything but their position tells sire from dam
+    born: str | None  # the column of births
+    verbatim: bool
+
+    @cached_property
+    def births(self) -> Floats | None:
+        """By row, as decimal years. They outlast the column's text."""
+        return self.table.years(self.born) if self.born else None
 
     def ids(self, column: str, unknown: Sequence[str]) -> pa.Array:
         return replace(self.table, missing=()).text(column, unknown)
@@ -88,9 +97,8 @@ def read_pedigree(
             raise SettingError(key, table.no_such_column(name))
     roles = assign(table.header)
     sexes_known = any(role in asked or role_of(roles[role]) == role for role in ("sire", "dam"))
-    return PedigreeTable(
-        replace(table, missing=tuple(MISSING_VALUES), whole_rows=None), roles, sexes_known
-    )
+    table = replace(table, missing=tuple(MISSING_VALUES), whole_rows=None)
+    return PedigreeTable(table, roles, sexes_known, source.born, source.verbatim)
 
 
 def _is_animal(text: DelimitedText, line: int, unknown: Sequence[str]) -> bool:

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from genevalcli.compiled import Floats, Longs
 from genevalcli.config.schema import PedigreeSource
 from genevalcli.pedigree import structure
-from genevalcli.pedigree.base import birth_dates
 from genevalcli.pedigree.building import Pedigree
 from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
 from genevalcli.pedigree.structure import Depths
@@ -27,7 +26,7 @@ class Analysis:
     @classmethod
     def of(cls, pedigree: Pedigree, source: PedigreeSource) -> "Analysis":
         grandsires = source.kind == "sire-mgs"
-        born = birth_dates(pedigree, source.born) if source.born else None
+        born = pedigree.births()
         depths = structure.depths(pedigree.parents, grandsires)
         return cls(pedigree, inheritance_of(pedigree, source), depths, born, grandsires)
 

@@ -9,7 +9,6 @@ from genevalcli.compiled import Floats, Floats2, Longs, Longs2
 from genevalcli.config.schema import Config, PedigreeSource
 from genevalcli.io.output import with_gaps
 from genevalcli.model.records import Records
-from genevalcli.pedigree.base import birth_dates
 from genevalcli.pedigree.building import Pedigree
 from genevalcli.pedigree.sexes import LETTERS, sex_letters, sexes_of
 from genevalcli.pedigree.structure import parent_ages
@@ -65,8 +64,7 @@ class Births:
         source, pedigree = config.pedigree, records.pedigree
         if not (source and pedigree):
             return None
-        dates = birth_dates(pedigree, source.born) if source.born else None
-        return cls(source, pedigree, dates, sexes_of(pedigree, source))
+        return cls(source, pedigree, pedigree.births(), sexes_of(pedigree, source))
 
     def tables(self, values: pa.Table | None) -> dict[str, pa.Table]:
         """The new tables, and the breeding values with `born` and `sex` where those were named."""

@@ -17,7 +17,6 @@ from genevalcli.io.table import Table, match_name
 from genevalcli.model.levels import class_codes
 from genevalcli.model.needs import crossed, individual_column
 from genevalcli.model.records import Records
-from genevalcli.pedigree.base import birth_dates
 from genevalcli.pedigree.births import birth_column
 
 TIME_COLUMNS = ("date", "test_date", "year", "born", "birth_date", "birth_year", "generation")
@@ -116,9 +115,10 @@ def _times(config: Config, records: Records, column: str | None) -> tuple[Floats
         if all(table.has(name) for table in tables):
             return np.concatenate([table.years(name) for table in tables]), name
     animals = records.animals.get(individual_column(config) or "")
-    if born and records.pedigree and animals is not None:
+    births = records.pedigree.births() if records.pedigree else None
+    if born and births is not None and animals is not None:
         if column is None or match_name(column, [BIRTH, born]):
-            return np.append(birth_dates(records.pedigree, born), np.nan)[animals], "time of birth"
+            return np.append(births, np.nan)[animals], "time of birth"
     elif records.pedigree and animals is not None:
         found = birth_column(records.pedigree.source.table.header)
         if found and (column is None or match_name(column, [BIRTH, found])):
