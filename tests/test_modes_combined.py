@@ -32,8 +32,7 @@ def logistic(seed, **forced):
 
 @pytest.mark.parametrize("seed", range(len(PEDIGREES)))
 def test_the_mode_is_the_limit_of_dense_reweighting(seed):
-    # The dense twin lets an added dam be selfed, which geneval does not.
-    scenario, config = logistic(seed, **{"maternal": False} if PEDIGREES[seed] == "selfing" else {})
+    scenario, config = logistic(seed)
     cases, predictors = scenario.records.y1.to_numpy(), np.zeros(260)
     scenario.weights = np.ones((260, 2))
     for _ in range(7):
