@@ -162,6 +162,21 @@ def test_one_label_spelt_two_ways_is_refused_unless_both_are_meant(tmp_path, one
 
 
 @pytest.mark.parametrize(
+    "use", ["pedigree.groups={by: breed, random: true}", "model.covariates=[{heterosis: breed}]"]
+)
+def test_one_breed_spelt_two_ways_is_refused_where_it_counts(tmp_path, use):
+    pedigree = frame(PEDIGREE).assign(breed="Texel").to_csv(index=False)
+    clean = evaluate(tmp_path, use, pedigree=pedigree)
+    assert_same(evaluate(tmp_path, use, pedigree=changed(pedigree, "breed", {-1: "TEXEL"})), clean)
+    respelt = changed(pedigree, "breed", {1: "TEXEL"})
+    with pytest.raises(InputError, match=r"line 3, .*'TEXEL' looks like 'Texel' on line 2"):
+        evaluate(tmp_path, use, pedigree=respelt)
+    meant = evaluate(tmp_path, use, "pedigree.verbatim=true", pedigree=respelt)
+    other = evaluate(tmp_path, use, pedigree=respelt.replace("TEXEL", "Suffolk"))
+    assert_allclose(breeding_values(meant).ebv_weight, breeding_values(other).ebv_weight, atol=1e-9)
+
+
+@pytest.mark.parametrize(
     ("column", "code"), [("weight", "-999"), ("weight", "999.9"), ("age", "9999")]
 )
 def test_a_sentinel_stops_the_run_until_it_is_explained(tmp_path, column, code):

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from genevalcli.compiled import Flags, Longs
+from genevalcli.io.faults import refuse
 from genevalcli.io.labels import may_hold, raw_bytes
-from genevalcli.io.table import to_flags
+from genevalcli.io.table import Table, to_flags
 
 # What databases, spreadsheets, R and Python write for nothing.
 NO_VALUE = (
@@ -47,6 +48,24 @@ def earlier_twins(cores: pa.Array, start: int = 0) -> tuple[Longs, Longs]:
     later = np.arange(start, len(cores))
     earlier = first[group[start:]]
     return later[earlier != later], earlier[earlier != later]
+
+
+def refuse_respelt(
+    table: Table, column: str, labels: pa.Array, distinct: pa.Array, otherwise: str
+) -> None:
+    """Stop on a class label that is spelt in two ways. `otherwise` says how to keep both."""
+    twins = np.column_stack(earlier_twins(undecorated(distinct)))
+    first_row = pc.index_in(distinct, labels).to_numpy() if len(twins) else np.zeros(0, int)
+
+    def describe(pair: Longs) -> str:
+        code, other = pair
+        return (
+            f"{table.where(first_row[code])}, column '{column}': '{distinct[code]}' looks like "
+            f"'{distinct[other]}' on line {table.lines[first_row[other]]}, but would be "
+            "another level."
+        )
+
+    refuse(twins, describe, f"Spell each label one way or, {otherwise}.")
 
 
 def _without_mojibake(labels: pa.Array) -> pa.Array:

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from genevalcli.compiled import Floats, Longs
+from genevalcli.compiled import Floats
 from genevalcli.config.schema import Config, DataSource
 from genevalcli.config.sources import RecordSource
 from genevalcli.errors import InputError, counted
 from genevalcli.io.damage import refuse_damaged
 from genevalcli.io.expressions import Expression
 from genevalcli.io.faults import Faults, refuse
-from genevalcli.io.lookalikes import NO_VALUE, earlier_twins, matching, undecorated
+from genevalcli.io.lookalikes import NO_VALUE, matching, refuse_respelt
 from genevalcli.io.table import Table, match_name, to_flags
 from genevalcli.model.needs import Need, animal_columns, individual_column
 
@@ -143,18 +143,6 @@ def refuse_doubtful_labels(
     # A dash is a level where its opposite is one.
     dashes = "" if matching(distinct, r"\++").any() else "|[-–—]+"
     placeholders = matching(distinct, NO_VALUE + dashes)
-    twins = np.column_stack(earlier_twins(undecorated(distinct)))
-
-    first_row = pc.index_in(distinct, labels).to_numpy() if len(twins) else np.zeros(0, int)
-
-    def describe(pair: Longs) -> str:
-        code, other = pair
-        return (
-            f"{table.where(first_row[code])}, column '{column}': '{distinct[code]}' looks like "
-            f"'{distinct[other]}' on line {table.lines[first_row[other]]}, but would be "
-            "another level."
-        )
-
     with Faults() as faults:
         if placeholders.any():
             faults.check(
@@ -165,4 +153,4 @@ def refuse_doubtful_labels(
                 f"Add it to `data.missing` or, {otherwise}.",
             )
         faults.check(refuse_damaged, table, column, labels, otherwise)
-        refuse(twins, describe, f"Spell each label one way or, {otherwise}.")
+        refuse_respelt(table, column, labels, distinct, otherwise)

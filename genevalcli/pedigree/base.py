@@ -136,7 +136,7 @@ def _groups_by_value(
         elif column == born:
             parts.append(pa.array(numbers[column], from_pandas=True).cast("int64").cast("string"))
         else:
-            parts.append(pedigree.column(column))
+            parts.append(pedigree.origins(column))
     value, labels = encode_sorted(pc.binary_join_element_wise(*parts, "*"))
 
     group = np.column_stack([value, value + len(labels) * groups.by_sex])

@@ -22,7 +22,7 @@ def breed_composition(
     parents = pedigree.parents
     incomplete = (parents < 0).any(axis=1)
     codes = np.full(len(parents), -1)
-    codes[incomplete], breeds = encode_sorted(pedigree.column(column).filter(pa.array(incomplete)))
+    codes[incomplete], breeds = encode_sorted(pedigree.origins(column).filter(incomplete))
     if len(breeds) > MAX_BREEDS:
         raise InputError(f"'{column}' holds {len(breeds):,} breeds, and {MAX_BREEDS} is the limit.")
     own = np.eye(len(breeds) + 1)[codes]  # The last column is for a breed that is not given.

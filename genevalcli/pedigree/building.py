@@ -17,6 +17,7 @@ from genevalcli.io.damage import refuse_damaged
 from genevalcli.io.equal_rows import first_of_each
 from genevalcli.io.faults import Faults, refuse
 from genevalcli.io.hashing import encode_ids
+from genevalcli.io.lookalikes import refuse_respelt
 from genevalcli.io.stack import Stack
 from genevalcli.io.table import Table
 from genevalcli.machine import in_background
@@ -47,9 +48,17 @@ class Pedigree:
         births = self.source.births
         return None if births is None else np.append(births, np.nan)[self.row]
 
-    def column(self, name: str) -> pa.Array:
-        """A column of the table by genotype, null where there is no row."""
-        return self.source.table.text(name).take(pa.array(self.row, mask=self.row < 0))
+    def origins(self, column: str) -> pa.Array:
+        """By genotype, a column that says where unknown parents come from. Null without a row."""
+        table = self.source.table
+        labels = table.text(column)
+        if not self.source.verbatim:
+            lacking = np.zeros(len(table) + 1, bool)
+            lacking[self.row[(self.parents < 0).any(axis=1)]] = True
+            distinct = labels.filter(lacking[:-1]).unique().drop_null()
+            otherwise = "if both are meant, set `verbatim: true` under `pedigree`"
+            refuse_respelt(table, column, labels, distinct, otherwise)
+        return labels.take(pa.array(self.row, mask=self.row < 0))
 
     def named(self, genotypes: Longs) -> pa.Array:
         """IDs, null for -1."""
