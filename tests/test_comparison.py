@@ -1,4 +1,5 @@
 import io
+import json
 from functools import cache
 
 import numpy as np
@@ -112,3 +113,11 @@ def test_other_models_get_criteria_only_whatever_the_order_of_rows_and_terms(fit
 def test_likelihoods_that_cannot_be_compared_are_refused(fit, overrides, message):
     with pytest.raises(InputError, match=message):
         compare_fits([fit(ONE_TRAIT), fit(ONE_TRAIT, *overrides)])
+
+
+def test_a_curve_with_sampled_tails_is_refused_as_a_curve(fit, tmp_path):
+    record = json.loads((fit() / "run.json").read_text())
+    record |= {"algorithm": "two-step", "monte_carlo": {"samples": 300}}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="has a nonlinear curve"):
+        compare_fits([tmp_path, tmp_path])

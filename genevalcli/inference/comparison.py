@@ -118,15 +118,15 @@ def _read(folder: Path) -> _Fit:
             f"{folder} is a {method} run, which has no maximised likelihood. Use `method: reml` "
             "for every fit, or `method: gibbs` for every fit."
         )
-    if "monte_carlo" in record:
-        raise InputError(
-            f"{folder} is from Monte Carlo REML, which gives no likelihood. Use `algorithm: ai`."
-        )
     if record.get("algorithm") == "two-step":
         raise InputError(
             f"{folder} has a nonlinear curve. Its likelihood is that of records linearised around "
             "its own fit, so no other run's can be set against it. Compare the residual variances "
             "and the reports' residuals, and test fixed effects with `inference.tests`."
+        )
+    if "monte_carlo" in record:
+        raise InputError(
+            f"{folder} is from Monte Carlo REML, which gives no likelihood. Use `algorithm: ai`."
         )
     if not converged:
         raise InputError(f"{folder} did not converge, so its likelihood is not its maximum.")
