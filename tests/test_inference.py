@@ -1,5 +1,7 @@
 """Tests, means, intervals, functions and residuals, against closed forms and dense algebra."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from populations import Study, matrices_of, parameter
 from scenarios import Scenario
 from scipy import stats
 from scipy.optimize import minimize
+from series import GENETIC, Series
 
 import genevalcli
 from genevalcli import InputError
@@ -258,3 +261,46 @@ def test_a_function_may_have_any_name():
     assert list(results.genetic_parameters.estimate[-2:]) == pytest.approx(
         [animal / (animal + residual), animal + pen]
     )
+
+
+def test_an_f_test_holds_one_solution_at_a_time():
+    generator, levels, records = np.random.default_rng(0), 100, 20_000
+    data = pd.DataFrame({"herd": generator.integers(levels, size=records), "pen": range(records)})
+    data["y"] = generator.normal(size=records)
+    model = {"traits": "y", "fixed": "herd", "random": {"pen": {"variance": 1}}}
+    config = {"data": data, "model": model | {"residual": {"variance": 1}}, "report": False}
+    config |= {"method": "blup", "inference": {"tests": True}}
+    genevalcli.run(config | {"data": data[:300]})  # Whatever a first run loads.
+    tracemalloc.start()
+    results = genevalcli.run(config)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert results.fixed_tests.df[0] == levels - 1
+    assert peak < 8 * levels * records
+
+
+@pytest.mark.parametrize("method", ["blup", pytest.param("reml", marks=pytest.mark.slow)])
+def test_classes_on_the_records_of_a_line_have_the_means_of_random_regression(method):
+    study = Series.random(1, animals=40)
+    asked = {"tests": True, "means": "day"}
+    asked["contrasts"] = {"later": {"effect": "day", "levels": {2: 1, 0: -1}}}
+    serial = {"ar1": {"column": "t", "rho": 0.7}, "sd": {"column": "t", "at": 9, "slope": 0.02}}
+    linear = study.config(method, GENETIC, {"inference": asked}, variance=1, **serial)
+    animal = linear["model"]["random"]["animal"]
+    linear["model"]["random"]["pe"] = animal | {"relationship": "none", "estimate": False}
+    line = {"formula": "a + b * t", "parameters": ["a", "b"], "column": "t"}
+    curved = {
+        "traits": [{"name": "y", "curve": line}],
+        "fixed": [{"term": "day", "traits": ["y"]}],
+        "random": {name: one | {"curve": None} for name, one in linear["model"]["random"].items()},
+        "residual": linear["model"]["residual"],
+    }
+    found, expected = genevalcli.run(linear | {"model": curved}), genevalcli.run(linear)
+    for table in ("fixed_tests", "contrasts"):
+        pair = (getattr(one, table).select_dtypes("number")[:1] for one in (found, expected))
+        assert_allclose(*pair, rtol=2e-3)
+    means = expected.adjusted_means.estimate
+    departures = means - np.average(means, weights=np.bincount(study.records.day))
+    assert_allclose(found.adjusted_means.estimate, departures, atol=1e-3)
+    first = found.fixed_effects.query("effect == 'first levels'")
+    assert_allclose(found.adjusted_means.se[0], first.se, rtol=1e-4)

@@ -64,6 +64,14 @@ class System:
         multiply_blocks(self.precisions, self.model.residual.pattern, by_record, weighed)
         return weighed
 
+    def by_class(self, left: Floats2, right: Floats2) -> list[Floats2]:
+        """Sums of products over the records that have each residual matrix."""
+        residual, count = self.model.residual, len(self.model.residual.covariances)
+        if count == 1:
+            return [left.T @ right]
+        classes = residual.covariance_of[residual.pattern]
+        return [left[classes == at].T @ right[classes == at] for at in range(count)]
+
     def project(self, weighed: Floats2) -> Floats:
         """Λ'W' times values that are given by record and trait."""
         sums = self._transform(self.design.collect(weighed), transposed=True)

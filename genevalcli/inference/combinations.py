@@ -4,7 +4,7 @@ A combination is written on a mean, every level, and the slopes of `TraitDesign.
 """
 
 from copy import copy
-from functools import cache
+from functools import cache, cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,11 +12,11 @@ import scipy.sparse as sp
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.reml.likelihood import Likelihood, Point
+from genevalcli.engines.reml.uncertainty import standard_directions
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.machine import require_memory
 from genevalcli.model.building import Description
 from genevalcli.model.fixed_priors import ShrunkEffect
-from genevalcli.model.form import SERIAL
 
 
 class Combinations:
@@ -32,19 +32,20 @@ class Combinations:
         solution: Floats,
         spread: Floats2 | None = None,
     ) -> None:
-        self._description, self._equations, self._solution = description, equations, solution
+        self.description, self._equations, self._solution = description, equations, solution
         self._spread = np.zeros((0, len(solution))) if spread is None else spread
         self.null_space = cache(self._null_space)
         self._size = description.fixed.report.matrix.shape[1]  # the fixed equations
         self._contrasts: sp.csr_array | None = None
 
+    @cached_property
     def of_records(self) -> "Combinations":
         """Under a nonlinear curve: of the effects on single records, whose equations follow."""
         from genevalcli.model.nonlinear.record_effects import level_contrasts
 
-        assert self._description.first_stage
+        assert self.description.first_stage
         other = copy(self)
-        other._description = description = self._description.first_stage.description
+        other.description = description = self.description.first_stage.description
         other._contrasts = level_contrasts(description.fixed.designs[0])
         other._size += other._contrasts.shape[1]
         other.null_space = cache(other._null_space)
@@ -59,27 +60,40 @@ class Combinations:
         )
 
     def estimate(self, trait: int, row: Floats) -> float:
-        description = self._description
+        description = self.description
         rows, origin = description.records.observed[:, trait], description.means[trait]
         for one in description.effects if row[0] else ():
             origin += one.offset[rows, trait].mean() if isinstance(one, ShrunkEffect) else 0
         return float(self._on_equations(trait, row) @ self._solution + row[0] * origin)
 
     def covariance(self, trait: int, rows: Floats2) -> Floats2:
-        equations, size = self._equations, self._size
-        sides = np.array([self._on_equations(trait, row)[:size] for row in rows])
-        solved = np.array(
-            [equations.factor.solve(self._on_equations(trait, row))[:size] for row in rows]
-        )
-        excess = sides @ equations.excess[:size]
-        spread = sides @ self._spread[:, :size].T
-        return sides @ solved.T - excess @ excess.T + spread @ spread.T
+        # Copies, since a view would keep a whole solution for each row.
+        fixed = [self._solved(trait, row)[: self._size].copy() for row in rows]
+        return self._covariance(trait, rows, np.array(fixed))
 
-    def degrees_of_freedom(self, trait: int, row: Floats, variance: float) -> float:
+    def error(self, trait: int, row: Floats) -> tuple[float, float]:
+        """The variance and its degrees of freedom, from one solve."""
+        solved = self._solved(trait, row)
+        variance = max(self._covariance(trait, row[None], solved[None, : self._size]).item(), 0.0)
+        return variance, self._freedom(solved, variance)
+
+    def degrees_of_freedom(self, trait: int, row: Floats) -> float:
         return np.inf
 
+    def _freedom(self, solved: Floats, variance: float) -> float:
+        return np.inf
+
+    def _solved(self, trait: int, row: Floats) -> Floats:
+        return self._equations.factor.solve(self._on_equations(trait, row))
+
+    def _covariance(self, trait: int, rows: Floats2, solved: Floats2) -> Floats2:
+        size = self._size
+        sides = np.array([self._on_equations(trait, row)[:size].copy() for row in rows])
+        excess, spread = sides @ self._equations.excess[:size], sides @ self._spread[:, :size].T
+        return sides @ solved.T - excess @ excess.T + spread @ spread.T
+
     def _on_equations(self, trait: int, row: Floats) -> Floats:
-        description = self._description
+        description = self.description
         vector = np.zeros(len(self._solution))
         own = description.scales[trait] * (row @ description.fixed.designs[trait].to_working)
         if self._contrasts is None:
@@ -90,7 +104,7 @@ class Combinations:
 
     def _null_space(self, trait: int) -> Floats2:
         """The changes to the coefficients that leave every fitted value as it is."""
-        design = self._description.fixed.designs[trait]
+        design = self.description.fixed.designs[trait]
         dependent = np.flatnonzero(np.append(True, ~design.free & (design.counts > 0)))
         require_memory(
             16 * len(dependent) * len(design.counts),
@@ -104,7 +118,7 @@ class Combinations:
                 matrix[:, [column]].toarray().ravel()
             )
             vector[column] += 1
-        if groups := self._description.groups:
+        if groups := self.description.groups:
             null = np.hstack([null, design.to_working @ groups[trait].unestimable])
         # Sizes are compared by their effect on the records, so that units do not matter.
         sizes = np.abs(null) * np.sqrt(np.maximum(matrix.power(2).sum(axis=0), 1e-3))[:, None]
@@ -118,35 +132,13 @@ class EstimatedCombinations(Combinations):
         self, description: Description, likelihood: Likelihood, point: Point, variances: Variances
     ) -> None:
         super().__init__(description, likelihood.equations, point.solution)
-        self._likelihood, self._point, self._errors = likelihood, point, variances.errors
-        self._serial_errors = variances.named_errors.get(SERIAL)
+        self._slopes = partial(likelihood.variance_slopes, point.system)
+        self._directions = standard_directions(likelihood.parameters, variances)
 
-    def degrees_of_freedom(self, trait: int, row: Floats, variance: float) -> float:
-        """Satterthwaite's: twice the squared variance over its own variance.
+    def degrees_of_freedom(self, trait: int, row: Floats) -> float:
+        return self.error(trait, row)[1]
 
-        With the estimate written h'y, the variance's derivative is h'(∂V/∂θ)h.
-        """
-        likelihood, system = self._likelihood, self._point.system
-        if not self._errors or not len(self._errors[0]):
-            return np.inf
-        design, residual = system.design, system.model.residual
-        solution = likelihood.equations.factor.solve(self._on_equations(trait, row))
-        weights = system.weigh(design.expand(system.effects(solution)))
-        sums = design.collect(weights)
-        slopes = [
-            -design.block(sums, index).T @ likelihood.related_sums(system, solution, index)
-            for index, _ in system.random_terms()
-        ]
-        for index in range(len(residual.covariances)):
-            own = weights[residual.covariance_of[residual.pattern] == index]
-            slopes.append(own.T @ own)
-        changes = sum(
-            np.tensordot(errors, slope, 2)
-            for errors, slope in zip(self._errors, slopes, strict=True)
-        )
-        if self._serial_errors is not None:
-            by_direction = zip(zip(*self._errors, strict=True), self._serial_errors, strict=True)
-            directions = [likelihood.parameters.vector(list(one), own) for one, own in by_direction]
-            changes += np.array(directions) @ likelihood.whitening_slopes(weights)
-        with np.errstate(divide="ignore"):
-            return float(2 * variance**2 / np.sum(np.square(changes)))
+    def _freedom(self, solved: Floats, variance: float) -> float:
+        """Satterthwaite's: twice the squared variance over its own variance."""
+        squares = np.sum(np.square(self._directions @ self._slopes(solved)))
+        return float(2 * variance**2 / squares) if squares else np.inf

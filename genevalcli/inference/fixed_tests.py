@@ -10,7 +10,6 @@ from scipy.linalg import null_space
 from genevalcli.compiled import Floats2
 from genevalcli.inference.combinations import Combinations
 from genevalcli.inference.means import Row
-from genevalcli.model.building import Description
 from genevalcli.model.fixed import class_columns, slope_columns
 from genevalcli.model.fixed_priors import ShrunkEffect
 from genevalcli.model.fixed_settings import MEAN
@@ -31,9 +30,9 @@ TESTS = pa.schema(
 )
 
 
-def wald_tests(combinations: Combinations, description: Description) -> pa.Table:
+def wald_tests(combinations: Combinations) -> pa.Table:
     """Each term after all the others."""
-    rows = []
+    rows, description = [], combinations.description
     for trait, design in enumerate(description.fixed.designs):
         terms = [(one.name, columns) for one, columns in class_columns(design) if one.name != MEAN]
         terms += [(one.name, columns.ravel()) for one, columns in slope_columns(design)]
@@ -66,57 +65,39 @@ def wald_tests(combinations: Combinations, description: Description) -> pa.Table
     return pa.Table.from_pylist(rows, TESTS)
 
 
-def estimate_rows(
-    combinations: Combinations, description: Description, rows: Sequence[Row], tested: bool
-) -> pa.Table:
-    found = []
+def estimate_rows(combinations: Combinations, rows: Sequence[Row], tested: bool) -> pa.Table:
+    columns, found = ["estimate", "se", "df", *["p_value"] * tested], []
     for row in rows:
-        numbers: dict[str, Any] = dict.fromkeys(["estimate", "se", "df", *["p_value"] * tested])
-        if row.weights is not None and combinations.estimable(row.trait, row.weights):
-            variance = max(combinations.covariance(row.trait, row.weights[None])[0, 0], 0.0)
-            numbers |= {
-                "estimate": combinations.estimate(row.trait, row.weights),
-                "se": np.sqrt(variance),
-            }
+        own = combinations.of_records if row.on_records else combinations
+        cells: dict[str, Any] = {"note": "not estimable"}
+        if row.weights is not None and own.estimable(row.trait, row.weights):
+            estimate = own.estimate(row.trait, row.weights)
+            variance, freedom = own.error(row.trait, row.weights)
+            cells = {"estimate": estimate, "se": np.sqrt(variance)}
             if variance:
-                test = _f_test(combinations, row.trait, row.weights[None])
-                numbers["df"] = test["denominator_df"]
-                numbers |= {"p_value": test["p_value"]} if tested else {}
-        note = None if numbers["se"] is not None else "not estimable"
-        found.append(
-            row.labels | {"trait": description.traits[row.trait]} | numbers | {"note": note}
-        )
-    kinds = {name: _NUMBER if name in numbers else _TEXT for name in found[0]}
-    return pa.Table.from_pylist(found, pa.schema(kinds))
+                cells["df"], cells["p_value"] = _judged(estimate**2 / variance, 1, freedom)
+        found.append(row.labels | {"trait": own.description.traits[row.trait]} | cells)
+    kinds = dict.fromkeys([*rows[0].labels, "trait"], _TEXT) | dict.fromkeys(columns, _NUMBER)
+    return pa.Table.from_pylist(found, pa.schema(kinds | {"note": _TEXT}))
 
 
 def _f_test(combinations: Combinations, trait: int, hypothesis: Floats2) -> dict[str, Any]:
     """The degrees of freedom of independent contrasts are pooled as Fai and Cornelius (1996) do."""
-    from scipy.special import chdtrc, fdtrc
-
     count = len(hypothesis)
-    covariance = combinations.covariance(trait, hypothesis)
-    variances, vectors = np.linalg.eigh(covariance)
+    variances, vectors = np.linalg.eigh(combinations.covariance(trait, hypothesis))
     contrasts = vectors.T @ hypothesis
     estimates = np.array([combinations.estimate(trait, row) for row in contrasts])
     f = float(np.mean(estimates**2 / variances))
-    each = np.array(
-        [
-            combinations.degrees_of_freedom(trait, *pair)
-            for pair in zip(contrasts, variances, strict=True)
-        ]
-    )
-    if not np.isfinite(each).any():
-        return {
-            "df": count,
-            "denominator_df": None,
-            "f": f,
-            "p_value": float(chdtrc(count, count * f)),
-        }
-    pooled = each.min() if count == 1 or each.min() <= 2 else 2 + count / np.sum(1 / (each - 2))
-    return {
-        "df": count,
-        "denominator_df": pooled,
-        "f": f,
-        "p_value": float(fdtrc(count, pooled, f)),
-    }
+    each = np.array([combinations.degrees_of_freedom(trait, row) for row in contrasts])
+    pooled = 2 + count / np.sum(1 / (each - 2)) if 2 < each.min() < np.inf else each.min()
+    freedom, p_value = _judged(f, count, pooled)
+    return {"df": count, "denominator_df": freedom, "f": f, "p_value": p_value}
+
+
+def _judged(f: float, count: int, freedom: float) -> tuple[float | None, float]:
+    """The denominator's degrees of freedom, unless they are infinite, and the p-value."""
+    from scipy.special import chdtrc, fdtrc
+
+    if np.isfinite(freedom):
+        return freedom, float(fdtrc(count, freedom, f))
+    return None, float(chdtrc(count, count * f))

@@ -1,7 +1,7 @@
 """Adjusted means and their contrasts, as combinations of the fixed effects.
 
 An adjusted mean gives equal weight to the levels of every other class, and sets covariates to
-their average over the records.
+their average over the records. On the records of a curve it is a departure from the curve.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,13 +28,14 @@ class Row:
     labels: dict[str, str]
     trait: int
     weights: Floats | None  # None if a level has no record of the trait
+    on_records: bool = False  # under a nonlinear curve, whose parameters are the other traits
 
 
 def mean_rows(terms: Sequence[str], description: Description) -> list[Row]:
     return [
-        Row({"effect": term, "level": level}, trait, weights)
+        Row({"effect": term, "level": level}, trait, weights, on_records)
         for index, term in enumerate(terms)
-        for trait, means in _means(term, description, ("inference", "means", index))
+        for (trait, on_records), means in _means(term, description, ("inference", "means", index))
         for level, weights in means.items()
     ]
 
@@ -50,22 +51,27 @@ def contrast_rows(contrasts: Mapping[str, Contrast], description: Description) -
                 raise SettingError(
                     key, f"'{contrast.effect}' has no level '{level}'. {suggestion(level, known)}"
                 )
-        for trait, means in by_trait.items():
+        for (trait, on_records), means in by_trait.items():
             whole = all(level in means for level in contrast.levels)
             weights = (
                 sum(factor * means[level] for level, factor in contrast.levels.items())
                 if whole
                 else None
             )
-            rows.append(Row({"contrast": name}, trait, weights))
+            rows.append(Row({"contrast": name}, trait, weights, on_records))
     return rows
 
 
 def _means(
     term: str, description: Description, key: Key
-) -> Iterator[tuple[int, dict[str, Floats]]]:
-    designs, table = description.fixed.designs, description.records.table
-    names = [one.name for design in designs for one in design.classes if one.name != MEAN]
+) -> Iterator[tuple[tuple[int, bool], dict[str, Floats]]]:
+    curve = description.first_stage
+    designs = [
+        (stage, trait, design)
+        for stage in ([description, curve.description] if curve else [description])
+        for trait, design in enumerate(stage.fixed.designs)
+    ]
+    names = [one.name for *_, design in designs for one in design.classes if one.name != MEAN]
     if not any(contains(name, term) for name in names):
         for one in description.effects:
             if isinstance(one, ShrunkEffect) and contains(one.source.name, term):
@@ -79,15 +85,16 @@ def _means(
                 )
         advice = suggestion(term, names) if names else "Add it to `model.fixed`."
         raise SettingError(key, f"'{term}' is not a fixed class. {advice}")
-    for trait, design in enumerate(designs):
+    for stage, trait, design in designs:
         if any(contains(one.name, term) for one in design.classes):
-            target = class_levels(table, term, design.rows)
+            target = class_levels(stage.records.table, term, design.rows)
             if len(target.labels) > MOST_LEVELS:
                 raise SettingError(
                     key, f"'{term}' has over {MOST_LEVELS:,} levels, which is the limit for means."
                 )
-            weights = _weights(term, target, design, description)
-            yield trait, dict(zip(target.labels.to_pylist(), weights, strict=True))
+            weights = _weights(term, target, design, stage)
+            means = dict(zip(target.labels.to_pylist(), weights, strict=True))
+            yield (trait, stage is not description), means
 
 
 def _weights(

@@ -54,32 +54,33 @@ class Inference:
         self, definitions: Definitions, fit: Fit, optimum: Optimum | Curvature | None
     ) -> Answers:
         settings, description = self._config.inference, self._description
-        answers, model = Answers(), self._model
-        if isinstance(optimum, Curvature) and optimum.system.model.gaussian:  # A curve, linearised.
-            model, optimum = optimum.system.model, None
-        if isinstance(optimum, Curvature):
-            if settings.tests or any(self._rows.values()):
+        answers, asked = Answers(), settings.tests or any(self._rows.values())
+        model = optimum.system.model if isinstance(optimum, Curvature) else self._model
+        if isinstance(optimum, Curvature) and not model.gaussian:
+            if asked:
                 system = optimum.system
-                analysis = _analysis(system.model, system.design)
-                equations = DirectEquations(system.model, system.design, analysis)
+                equations = DirectEquations(model, system.design, _analysis(model, system.design))
                 equations.factorise(system)
                 at_mode = Combinations(description, equations, optimum.solution, optimum.spread)
                 answers.tables.update(self._fixed_tables(at_mode))
-            return answers
-        if settings.tests or settings.residuals or any(self._rows.values()):
-            likelihood = optimum.likelihood if optimum else _at_given_variances(model.whitened())
-            point = likelihood.evaluate(
-                optimum.last.point.theta if optimum else likelihood.parameters.start
-            )
-            combinations = EstimatedCombinations(description, likelihood, point, fit.variances)
-            answers.tables.update(self._fixed_tables(combinations))
+        elif asked or settings.residuals:
+            found: Combinations
+            if isinstance(optimum, Optimum):
+                likelihood = optimum.likelihood
+                point = likelihood.evaluate(optimum.last.point.theta)
+                found = EstimatedCombinations(description, likelihood, point, fit.variances)
+            else:  # A curve's model is now the one linearised at its mode.
+                likelihood = _at_given_variances(model.whitened())
+                point = likelihood.evaluate(likelihood.parameters.start)
+                found = Combinations(description, likelihood.equations, point.solution)
+            answers.tables.update(self._fixed_tables(found))
             if settings.residuals:
                 curve = description.first_stage
                 answers.tables["residuals"], warnings = residual_table(
                     self._config, curve.description if curve else description, likelihood, point
                 )
                 answers.warnings.extend(warnings)
-        if settings.intervals and optimum and fit.converged:
+        if settings.intervals and isinstance(optimum, Optimum) and fit.converged:
             intervals, warnings = profile_intervals(definitions, optimum, fit.variances)
             answers.intervals.update(intervals)
             answers.warnings.extend(warnings)
@@ -87,16 +88,13 @@ class Inference:
 
     def _fixed_tables(self, combinations: Combinations) -> Iterator[tuple[str, pa.Table]]:
         if self._config.inference.tests:
-            tests = [wald_tests(combinations, self._description)]
-            if curve := self._description.first_stage:
-                tests.append(wald_tests(combinations.of_records(), curve.description))
+            tests = [wald_tests(combinations)]
+            if self._description.first_stage:
+                tests.append(wald_tests(combinations.of_records))
             yield "fixed_tests", pa.concat_tables(tests)
         for name, rows in self._rows.items():
             if rows:
-                yield (
-                    name,
-                    estimate_rows(combinations, self._description, rows, name == "contrasts"),
-                )
+                yield name, estimate_rows(combinations, rows, name == "contrasts")
 
 
 def _at_given_variances(model: Model) -> Likelihood:

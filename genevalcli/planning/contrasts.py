@@ -86,7 +86,7 @@ class Contrasts:
     ) -> pa.Table:
         """`point` is the latest one, and `replicates` holds their `errors`."""
         combinations = EstimatedCombinations(self._description, likelihood, point, variances)
-        rows = estimate_rows(combinations, self._description, self.rows, tested=False)
+        rows = estimate_rows(combinations, self.rows, tested=False)
         errors, freedom = (rows[name].to_numpy() for name in ("se", "df"))
         freedom = np.fmin(freedom, MOST_FREEDOM)
         critical = stdtrit(freedom, 1 - LEVEL / 2)

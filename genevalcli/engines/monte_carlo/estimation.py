@@ -41,7 +41,7 @@ SUSPECT, PRECISE = 2e-3, 1e-9
 
 
 @dataclass(frozen=True)
-class Estimate:
+class _Outcome:
     variances: Variances
     iterations: int
     details: dict[str, float | None]
@@ -74,7 +74,7 @@ def monte_carlo_reml(
     )
 
 
-def _estimate(part: Part, options: "RemlOptions", solver_iterations: int) -> Estimate:
+def _estimate(part: Part, options: "RemlOptions", solver_iterations: int) -> _Outcome:
     checkpoints = part.checkpoints
     likelihood = SampledLikelihood(part, options.seed, options.samples, solver_iterations)
     walk = _Walk(likelihood, checkpoints)
@@ -109,7 +109,7 @@ def _estimate(part: Part, options: "RemlOptions", solver_iterations: int) -> Est
         "solves": likelihood.solves,
         "solver_iterations": likelihood.iterations,
     }
-    return Estimate(variances, walk.iteration, details, failure)
+    return _Outcome(variances, walk.iteration, details, failure)
 
 
 class _Walk:

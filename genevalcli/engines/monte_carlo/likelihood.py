@@ -9,7 +9,7 @@ import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.monte_carlo.anchors import Anchor
-from genevalcli.engines.monte_carlo.squares import Sample, Sampler, axes, by_class, sums_of_squares
+from genevalcli.engines.monte_carlo.squares import Sample, Samples, axes, sums_of_squares
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.engines.reml.parameters import Parameters
 from genevalcli.engines.reml.steps import positive_definite
@@ -19,7 +19,7 @@ from genevalcli.equations.parts import Part
 from genevalcli.equations.system import System
 
 # Iteration loses a variance much below these, so here they are the boundary.
-RANDOM_FLOOR, RESIDUAL_FLOOR = 1e-6, 1e-4
+LEAST_RANDOM, LEAST_RESIDUAL = 1e-6, 1e-4
 # The solver's tolerances. What is left of a start from other variances passes straight into the
 # score, but from zero it is the error's square that does, so that one is multiplied by the fourth
 # root of the observations. That for a working variable is multiplied by its length.
@@ -50,8 +50,8 @@ class SampledLikelihood(Likelihood):
 
     def __init__(self, part: Part, seed: int, samples: int, max_iterations: int) -> None:
         self.model, self.design, self.restricted = part.model, Design(part.model), True
-        floors = [RANDOM_FLOOR] * len(part.model.random)
-        floors += [RESIDUAL_FLOOR] * len(part.model.residual.covariances)
+        floors = [LEAST_RANDOM] * len(part.model.random)
+        floors += [LEAST_RESIDUAL] * len(part.model.residual.covariances)
         self.parameters = Parameters(
             [
                 replace(one, floor=max(one.floor, floor))
@@ -67,7 +67,7 @@ class SampledLikelihood(Likelihood):
         self.roughness = 1.0  # the solver's tolerances are multiplied by this
         self._precision = FOR_INFORMATION
 
-        self._part, self._sampler, self._max_iterations = part, Sampler(part, seed), max_iterations
+        self._part, self._samples, self._max_iterations = part, Samples(part, seed), max_iterations
         self._solver: IterativeSolver | None = None
         self._starts: dict[int, Floats] = {}
         self._score = np.zeros(0)
@@ -92,7 +92,7 @@ class SampledLikelihood(Likelihood):
         system = point.system
         covariance = np.linalg.inv(positive_definite(self.information(point)[0]))
         if (anchor := begun) is None:
-            before, sample = self.iterations, self._sampler.draw(system, 0)
+            before, sample = self.iterations, self._samples.draw(system, 0)
             tolerance = ROUGH * self._tolerance(system, False)
             sums_of_squares(system, sample, partial(self._solved, tolerance=tolerance))
             rough = np.zeros((0, len(point.theta)))
@@ -193,13 +193,7 @@ class SampledLikelihood(Likelihood):
                 tolerance = self._precision * np.sqrt(bounds[-1]) + 1e-300
                 fitted = system.effects(self._solved(system.project(side), tolerance))
                 projected = system.weigh(variable - design.expand(fitted))
-                sums = design.collect(projected)
-                products = [
-                    one.T @ design.block(sums, index)
-                    for index, one in enumerate(related, len(model.fixed))
-                ]
-                products += by_class(system, weighed, projected)
-                columns.append(ranks.sum(self.parameters.derivatives(products)))
+                columns.append(ranks.sum(self.products(system, weighed, related, projected)))
         information = np.array(columns).reshape(len(columns), len(columns))
         return (information + information.T) / 4, np.array(bounds) / 2
 
@@ -220,7 +214,7 @@ class SampledLikelihood(Likelihood):
             return solution
 
         real = number == RECORDS
-        sample = Sample(self.model.response, {}) if real else self._sampler.draw(system, number)
+        sample = Sample(self.model.response, {}) if real else self._samples.draw(system, number)
         sums, solution, weighed = sums_of_squares(system, sample, solve)
         return self._part.ranks.sum(self.parameters.derivatives(sums)), solution, weighed
 

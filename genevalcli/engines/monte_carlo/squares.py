@@ -20,6 +20,7 @@ from genevalcli.equations.draws import related_draws
 from genevalcli.equations.parts import Part
 from genevalcli.equations.system import System
 from genevalcli.model.relationship import RootedRelationship
+from genevalcli.model.weighting import root_of
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,16 @@ class Sample:
     noise: dict[int, Floats2]  # z, by term
 
 
-class Sampler:
+class Samples:
     """A sample keeps its random numbers whatever the variances, the threads and the ranks."""
 
     def __init__(self, part: Part, seed: int) -> None:
-        self._seed, self._records = seed, part.records.astype(np.int64, copy=False)
+        self._seed, self._records = seed, part.records
         self._rows, self._draws = {}, {}
         for effect, term in enumerate(part.model.random):
             index = len(part.model.fixed) + effect
             if type(term.relationship) is RootedRelationship:
-                self._rows[index] = part.root_rows(effect).astype(np.int64, copy=False)
+                self._rows[index] = part.root_rows(effect)
             else:
                 self._draws[index] = related_draws(term.relationship)
 
@@ -83,37 +84,23 @@ def sums_of_squares(
     """y'P V' P y for each entry of each matrix, the solution, and Py. Sums are this rank's."""
     design = system.design
     side = system.right_side(sample.response)
-    for index, noise in sample.noise.items():
-        design.block(side, index)[:] -= _root(system, index).T @ noise
+    for index, term in system.random_terms():
+        if index in sample.noise:
+            design.block(side, index)[:] -= root_of(term).T @ sample.noise[index]
     solution = solve(side)
     weighed = system.weigh(sample.response - design.expand(system.effects(solution)))
 
     sums = []
     for index, term in system.random_terms():
         if index in sample.noise:
-            independent = _root(system, index) @ design.block(solution, index)
+            independent = root_of(term) @ design.block(solution, index)
             independent += sample.noise[index]
             squares = independent.T @ independent
         else:
             squares = term.relationship.squares(design.block(solution, index))
         inverse = np.linalg.inv(system.loadings[index])
         sums.append(inverse.T @ squares @ inverse)
-    return sums + by_class(system, weighed, weighed), solution, weighed
-
-
-def by_class(system: System, left: Floats2, right: Floats2) -> list[Floats2]:
-    """Sums of products over the records that have each residual matrix."""
-    residual = system.model.residual
-    if len(residual.covariances) == 1:
-        return [left.T @ right]
-    classes = residual.covariance_of[residual.pattern]
-    return [left[classes == at].T @ right[classes == at] for at in range(len(residual.covariances))]
-
-
-def _root(system: System, term: int) -> np.ndarray:
-    relationship = system.model.random[term - len(system.model.fixed)].relationship
-    assert isinstance(relationship, RootedRelationship)
-    return relationship.root
+    return sums + system.by_class(weighed, weighed), solution, weighed
 
 
 @kernel

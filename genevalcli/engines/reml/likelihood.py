@@ -5,7 +5,7 @@
 That is the restricted one. The full one has p = 0, and only the random effects in log|C|.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -162,6 +162,24 @@ class Likelihood:
         random_part = relationship.without_groups(self.design.block(solution, term))
         return random_part @ np.linalg.inv(system.loadings[term])
 
+    def products(
+        self, system: System, left: Floats2, related: Iterable[Floats2], right: Floats2
+    ) -> Floats:
+        """By parameter, left'(∂V/∂θ)right. `related` has K Z' times `left` for each random term."""
+        sums = self.design.collect(right)
+        terms = enumerate(related, len(self.model.fixed))
+        by_entry = [own.T @ self.design.block(sums, index) for index, own in terms]
+        return self.parameters.derivatives(by_entry + system.by_class(left, right))
+
+    def variance_slopes(self, system: System, solved: Floats) -> Floats:
+        """By parameter, the derivative of k'C⁻¹k for a combination of fixed effects, from C⁻¹k.
+
+        With its estimate written h'y, that is h'(∂V/∂θ)h.
+        """
+        weights = system.weigh(self.design.expand(system.effects(solved)))
+        related = (-self.related_sums(system, solved, index) for index, _ in system.random_terms())
+        return self.products(system, weights, related, weights) + self.whitening_slopes(weights)
+
     def score(self, point: Point) -> Floats:
         """The derivative of l by each parameter. This inverts the factor."""
         return self.parameters.derivatives(self.gradients(point))
@@ -188,13 +206,11 @@ class Likelihood:
             gradient = by_loading @ np.linalg.inv(system.loadings[index]) / 2
             gradients.append((gradient + gradient.T) / 2)
 
-        whitening, residual = system.whitening, model.residual
+        whitening, residual, weighed = system.whitening, model.residual, point.weighed_residuals
         counts = system.pattern_counts[:, None, None] * np.eye(design.shape[1])
         traces = whitening.mT @ (counts - whitening @ by_pattern @ whitening.mT) @ whitening
-        for index in range(len(residual.covariances)):
-            own = residual.covariance_of == index
-            weighed = point.weighed_residuals[own[residual.pattern]]
-            gradients.append((weighed.T @ weighed - traces[own].sum(axis=0)) / 2)
+        for index, squares in enumerate(system.by_class(weighed, weighed)):
+            gradients.append((squares - traces[residual.covariance_of == index].sum(axis=0)) / 2)
         return gradients
 
     def em_step(self, theta: Floats, score: Floats) -> Floats:

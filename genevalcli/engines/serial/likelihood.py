@@ -66,30 +66,17 @@ class SerialLikelihood(Likelihood):
             passed = self.whitening.solve(change.transposed(weighed), transposed=True)
             gain -= (change.times(residuals) + self._times_variances(passed)) * self.model.observed
 
-        places, related = list(changes), self._related(system, solution)
+        places = list(changes)
+        related = [self.related_sums(system, solution, at) for at, _ in system.random_terms()]
         for at, gain in zip(places, gains, strict=True):
             projected = self._solve(system, gain)[1]
-            usual = self._with_usual_variables(projected, related, weighed) / 2
+            usual = self.products(system, weighed, related, projected) / 2
             information[at] += usual
             information[:, at] += usual
             information[at, places] += np.tensordot(gains, projected, 2) / 2
             bound[at] += np.vdot(gain, system.weigh(gain)) / 2
             squares[at] += np.vdot(gain, weighed) / 2
         return (information + information.T) / 2, bound, squares
-
-    def _related(self, system: System, solution: Floats) -> dict[int, Floats2]:
-        return {at: self.related_sums(system, solution, at) for at, _ in system.random_terms()}
-
-    def _with_usual_variables(
-        self, values: Floats2, related: dict[int, Floats2], weighed: Floats2
-    ) -> Floats:
-        """The products of some values with the whitened model's own working variables."""
-        sums, residual = self.design.collect(values), self.model.residual
-        products = [self.design.block(sums, at).T @ own for at, own in related.items()]
-        classes = residual.covariance_of[residual.pattern]
-        for index in range(len(residual.covariances)):
-            products.append(values[classes == index].T @ weighed[classes == index])
-        return self.parameters.derivatives(products)
 
     def _changes(self) -> dict[int, Whitening]:
         """The derivative of L by each parameter that it depends on."""
