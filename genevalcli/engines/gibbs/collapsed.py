@@ -51,7 +51,7 @@ class Collapsed(Blocked):
             self._integrated = Turn(proposal)
         elif entries and (heavy or self.model.first_stage or proposal.looseness > LOOSEST_WHITENED):
             self._integrated = Step(proposal, entries)
-        self._rounds, self._tuning = np.zeros(1, np.int64), False  # rounds since the burn-in
+        self._rounds = np.zeros(1, np.int64)  # since the burn-in
 
     def arrays(self) -> dict[str, np.ndarray]:
         moves = {"whitened": self._whitened, "integrated": self._integrated}
@@ -76,11 +76,6 @@ class Collapsed(Blocked):
 
     def integrated_target(self) -> Callable[[Floats, Values], Visit]:
         return IntegratedEffects(self)
-
-    def burn(self, rounds: int) -> None:
-        self._tuning = True
-        self.advance(rounds, 1)
-        self._tuning = False
 
     def advance(self, thin: int, count: int) -> tuple[Parameters, Draws]:
         kept: list[Parameters] = []
@@ -108,7 +103,7 @@ class Collapsed(Blocked):
             effects += drawn
             with_effects += [self.parameters()] * len(drawn)
             weights += [self.state.weights.copy()] * self.heavy_records * len(drawn)
-            if not self._tuning:
+            if not self.burning:
                 conditionals.append(self._conditional(factorised))
             if not self._fits or self._rounds[0] % ROUNDS_PER_INVERSION == 0:
                 self.run_kernel(sweeping=False)
@@ -162,7 +157,7 @@ class Collapsed(Blocked):
                 if -self.generator.standard_exponential() < odds:
                     current = latest
                     self.move_to(current.values)
-                if self._tuning:
+                if self.burning:
                     move.tune(odds)
             visited.append(self.parameters())
         if current.response is not None:

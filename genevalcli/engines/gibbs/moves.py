@@ -1,29 +1,12 @@
-"""Proposals for the coordinates, whose size is tuned during the burn-in and then left alone."""
+"""The collapsed sampler's proposals for the coordinates."""
 
 import math
 
 import numpy as np
 
+from genevalcli.chains.tuning import Tuned
 from genevalcli.compiled import Floats
 from genevalcli.engines.gibbs.proposal import Proposal
-
-
-class Tuned:
-    sought = 0.3  # the share of moves that is accepted
-    # Just past a right angle, which offsets the correlation that refusals leave between draws.
-    widest = 1.75
-
-    def __init__(self) -> None:
-        self.tuning = np.array([self.widest, 0])  # the size, and the moves that have tuned it
-
-    def tune(self, log_odds: float) -> None:
-        chance = math.exp(min(log_odds, 0)) if log_odds > -np.inf else 0.0
-        self.tuning[1] += 1
-        change = 0.6 * (chance - self.sought) / math.sqrt(1 + self.tuning[1] / 10)
-        self.tuning[0] = min(self.tuning[0] * math.exp(change), self.widest)
-
-    def size(self, generator: np.random.Generator) -> float:
-        return self.tuning[0] * (0.3 if generator.random() < 0.05 else 1)
 
 
 class Move(Tuned):

@@ -47,6 +47,7 @@ class Draws:
 
 class Sampler:
     settling_rounds = SETTLING_ROUNDS
+    burning = False  # moves are tuned only then
 
     def __init__(self, scheme: Scheme, generator: np.random.Generator) -> None:
         self.scheme, self.generator, model = scheme, generator, scheme.model
@@ -85,7 +86,9 @@ class Sampler:
             self.move_effects(settling=True)
 
     def burn(self, rounds: int) -> None:
+        self.burning = True
         self.advance(rounds, 1)
+        self.burning = False
 
     def advance(self, thin: int, count: int) -> tuple[Parameters, Draws]:
         """Make `thin` rounds for each of `count` draws of the parameters."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from genevalcli.chains.chain import Parameters
+from genevalcli.chains.tuning import GuidedSteps
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.gibbs.coordinates import FURTHEST_LOG, Coordinates
 from genevalcli.engines.gibbs.covariances import FLOOR
@@ -40,27 +41,23 @@ class MarkerSampler(Sampler):
             [_chance(generator.uniform(*START_LOG_ODDS)) if given is None else given]
         )
         steps += [FIRST_PI_STEP] * (given is None)
-        self._steps = generator.choice([-1.0, 1.0], len(steps)) * steps
+        self._moved = len(steps)
+        self._steps = GuidedSteps(np.array(steps), generator, ACCEPTANCE, variety=3)
         self._turns, self._kept = np.zeros((2, 1), np.int64)
-        self._tuning = False
 
     def arrays(self) -> dict[str, np.ndarray]:
         own = {"marker effects": self._effects, "marker values": self._values, "pi": self._pi}
-        own |= {"steps": self._steps, "turns": self._turns, "kept sweeps": self._kept}
-        return super().arrays() | own
+        own |= {"turns": self._turns, "kept sweeps": self._kept}
+        return super().arrays() | own | self._steps.arrays()
 
     def parameters(self) -> Parameters:
         return super().parameters() | {"pi": self._pi[0], "markers": self._effects.copy()}
 
-    def burn(self, rounds: int) -> None:
-        self._tuning = True
-        for _ in range(rounds):
-            self.make_round()
-        self._tuning = False
-
     def advance(self, thin: int, count: int) -> tuple[Parameters, Draws]:
         """Where markers are selected, the matrix that is kept is the one that they realise."""
         plan, (parameters, draws) = self._plan, super().advance(thin, count)
+        if self.burning:
+            return parameters, draws
         effects = parameters.pop("markers")
         values = plan.breeding_values(effects)
         if plan.relationship.selects:
@@ -71,19 +68,14 @@ class MarkerSampler(Sampler):
 
     def move_effects(self, settling: bool = False) -> None:
         self.run_kernel(True, settling)
-        if settling or not len(self._steps):
+        if settling or not self._moved:
             self._move_markers(self._matrix(self.state.matrices), self._pi[0], 0.0)
             return
-        round_, place = divmod(int(self._turns[0]), len(self._steps))
+        place = int(self._turns[0]) % self._moved
         self._turns += 1
-        # Steps of several lengths, since the posterior is far wider in some places than in others.
-        step = self._steps[place] * 3 ** self.generator.uniform(-0.5, 0.5)
-        of_matrix = place < self._coordinates.size
+        step, of_matrix = self._steps.step(place), place < self._coordinates.size
         kept = self._move_matrix(place, step) if of_matrix else self._move_pi(step)
-        if not kept:  # Going on until then is as valid as a random walk, and gets further.
-            self._steps[place] *= -1
-        if self._tuning:
-            self._steps[place] *= math.exp((kept - ACCEPTANCE) / math.sqrt(round_ + 2))
+        self._steps.ended(place, kept, self.burning)
 
     def _move_matrix(self, place: int, step: float) -> bool:
         coordinates, matrices = self._coordinates, self.state.matrices

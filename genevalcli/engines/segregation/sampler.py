@@ -110,19 +110,13 @@ class GeneSampler(Sampler):
         for _ in range(self.settling_rounds):
             self._draw_the_rest(self._carried_moves(self._begin(), gene_too=False))
 
-    def burn(self, rounds: int) -> None:
-        self._tuning.active = True
-        for _ in range(rounds):
-            self.make_round()
-            genotypes = np.bincount(self._animals.copies[self._order], minlength=3) / len(
-                self._order
-            )
-            self._tuning.learn(self._space.coordinates(self._point()), genotypes)
-        self._tuning.active = False
-
     def make_round(self) -> None:
         self._draw_the_rest(self._carried_moves(self._held_move(self._begin())))
         self._tuning.rounds += 1
+        if self.burning:
+            copies = self._animals.copies[self._order]
+            genotypes = np.bincount(copies, minlength=3) / len(copies)
+            self._tuning.learn(self._space.coordinates(self._point()), genotypes)
 
     def advance(self, thin: int, count: int) -> tuple[Parameters, Draws]:
         """In the draws of the effects an animal has its total breeding value."""
@@ -204,7 +198,7 @@ class GeneSampler(Sampler):
         if not places:
             return now
         place = places[self.generator.integers(len(places))]
-        point, step = now.point.copy(), tuning.step(HELD, place)
+        point, step = now.point.copy(), tuning.steps.step((HELD, place))
         if place == FREQUENCY:
             point[place] = 1 / (1 + (1 / point[place] - 1) * math.exp(min(-step, 100)))
         else:
@@ -220,10 +214,10 @@ class GeneSampler(Sampler):
             odds = space.log_prior(point) - space.log_prior(now.point)
             if kept := self._accepts(odds + trial.log_density - now.log_density):
                 now = trial
-        tuning.ended(HELD, place, kept)
+        tuning.steps.ended((HELD, place), kept, self.burning)
         if kept and crossed:
             self._animals.copies[:] = 2 - self._animals.copies
-            tuning.turn(HELD, place)
+            tuning.steps.turn((HELD, place))
             return self._try(point, 0.0, now)
         return now
 
@@ -259,7 +253,7 @@ class GeneSampler(Sampler):
             return kept
 
         current += priors(now.point)
-        early = not gene_too or (tuning.active and tuning.rounds[0] < PROTECTED_ROUNDS)
+        early = not gene_too or (self.burning and tuning.rounds[0] < PROTECTED_ROUNDS)
         if self._gene.chance_present < 1 and not early:
             coordinates = space.coordinates(now.point)
             present = space.is_present(now.point)
@@ -267,8 +261,9 @@ class GeneSampler(Sampler):
             offer(coordinates)
         for place in self._schedule(gene_too):
             if place >= FREQUENCY or space.is_present(now.point):
-                step = tuning.step(CARRIED, place) * tuning.directions[place]
-                tuning.ended(CARRIED, place, offer(space.coordinates(now.point) + step))
+                step = tuning.steps.step((CARRIED, place)) * tuning.directions[place]
+                kept = offer(space.coordinates(now.point) + step)
+                tuning.steps.ended((CARRIED, place), kept, self.burning)
         return now if self._last is now else self._try(now.point, now.lift, now, True)
 
     def _schedule(self, gene_too: bool) -> list[int]:

@@ -1,9 +1,8 @@
 """Directions and lengths of the steps in the parameters, learnt in the burn-in."""
 
-import math
-
 import numpy as np
 
+from genevalcli.chains.tuning import GuidedSteps
 from genevalcli.compiled import Floats
 
 ACCEPTANCE = 0.55
@@ -17,33 +16,18 @@ class Tuning:
     """A step in one coordinate moves each later one by its regression on it."""
 
     def __init__(self, start: Floats, free: np.ndarray, generator: np.random.Generator) -> None:
-        self._free, self._generator, self.active = np.ix_(free, free), generator, False
+        self._free = np.ix_(free, free)
         self.rounds = np.zeros(1, np.int64)
         self.mean, self._covariance = start, FIRST_STEP**2 * np.eye(len(start))
         self.directions, self._recent = np.eye(len(start)), np.tile(start, (LAG, 1))
-        self._steps = generator.choice([-FIRST_STEP, FIRST_STEP], (2, len(start)))
-        self._tries = np.zeros(self._steps.shape, np.int64)
+        first = np.full((2, len(start)), FIRST_STEP)
+        self.steps = GuidedSteps(first, generator, ACCEPTANCE, variety=4, least_gain=0.1)
         self.genotypes = np.full(3, 1 / 3)  # the usual share of each among the animals
 
     def arrays(self) -> dict[str, np.ndarray]:
         own = {"rounds": self.rounds, "mean": self.mean, "covariance": self._covariance}
-        own |= {"directions": self.directions, "steps": self._steps, "tries": self._tries}
+        own |= {"directions": self.directions} | self.steps.arrays()
         return own | {"usual genotypes": self.genotypes, "recent": self._recent}
-
-    def step(self, kind: int, place: int) -> float:
-        """Of many lengths, since the posterior is far wider in some places than in others."""
-        return float(self._steps[kind, place]) * 2 ** (2 * self._generator.random() - 1)
-
-    def ended(self, kind: int, place: int, kept: bool) -> None:
-        if not kept:  # Going on until then is as valid as a random walk, and gets further.
-            self.turn(kind, place)
-        if self.active:
-            self._tries[kind, place] += 1
-            gain = max(1 / math.sqrt(self._tries[kind, place] + 1), 0.1)
-            self._steps[kind, place] *= math.exp((kept - ACCEPTANCE) * gain)
-
-    def turn(self, kind: int, place: int) -> None:
-        self._steps[kind, place] *= -1
 
     def learn(self, coordinates: Floats, genotypes: Floats) -> None:
         """From the changes over a few rounds, which the way in from the start hardly affects."""

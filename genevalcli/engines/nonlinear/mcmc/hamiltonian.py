@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from genevalcli.chains.tuning import Tuned
 from genevalcli.compiled import Floats
-from genevalcli.engines.gibbs.moves import Tuned
 from genevalcli.engines.nonlinear.mcmc.carrying import Carried, Place
 
 # In radians of the orbit that the density would give if it were normal.

@@ -42,7 +42,6 @@ class WithCurves(Sampler):
         self.records = RecordStage(guide.records, generator)
         self.trajectory = Trajectory(guide.chart.size + self.response.shape[1])
         self._values = self.stage.values(self.response)
-        self._burning = False
         self._visited: list[dict[str, np.ndarray]] = []
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -72,11 +71,6 @@ class WithCurves(Sampler):
         places = (target(target.start.point + step / 2**cuts) for cuts in range(HALVINGS))
         self._enter(next(filter(None, places), target.start))
 
-    def burn(self, rounds: int) -> None:
-        self._burning = True
-        super().burn(rounds)
-        self._burning = False
-
     def advance(self, thin: int, count: int) -> tuple[Parameters, Draws]:
         parameters, draws = super().advance(thin, count)
         visited, self._visited = self._visited[:: -max(1, len(self._visited) // count)], []
@@ -99,10 +93,10 @@ class WithCurves(Sampler):
         self.response[:], state.residuals[:] = theta.T, (theta - means).T
         if self.guide.carrier:
             target = self.carried(sites)
-            place = self.trajectory.move(target, self.generator, self._burning)
+            place = self.trajectory.move(target, self.generator, self.burning)
             if place is not target.start:
                 self._enter(place)
-        if not self._burning:
+        if not self.burning:
             self._visited.append(self._bulky())
 
     def carried(self, sites: Sites | None = None) -> Carried:
