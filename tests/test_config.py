@@ -68,6 +68,11 @@ def config(tmp_path):
         ("variance: 2", "variance: -2", "line 8: .*smallest eigenvalue is -2"),
         ("variance: 2", "variance: .inf", "line 8: .*Give a number"),
         ("variance: 2", "variance: [[2, 1], [1, 2]]", "line 8: .*Give one number"),
+        (
+            "relationship: pedigree",
+            "relationship: dominance, distribution: student-t, df: 4",
+            "line 7: heavy tails belong to independent levels",
+        ),
         ("", "a: &a [*a]\n", "nested 20 deep"),
     ],
 )
@@ -84,6 +89,13 @@ def test_impossible_matrices_are_refused(config, matrix, message):
     with pytest.raises(InputError, match=message):
         genevalcli.run(
             config(), overrides=["model.traits=[y,z]", f"model.random.animal.variance={matrix}"]
+        )
+
+
+def test_dominance_needs_dams(config):
+    with pytest.raises(InputError, match="kind=sire-mgs: dominance needs both parents"):
+        load_config(
+            config("relationship: pedigree", "relationship: dominance"), ["pedigree.kind=sire-mgs"]
         )
 
 

@@ -15,7 +15,8 @@ from genevalcli.config.schema import (
     Shape,
 )
 from genevalcli.config.serial_conflicts import serial_conflicts
-from genevalcli.config.trait_conflicts import Faults, trait_conflicts
+from genevalcli.config.trait_conflicts import trait_conflicts
+from genevalcli.config.types import Faults
 from genevalcli.errors import Key
 
 
@@ -87,6 +88,11 @@ def _pedigree_use(config: Config) -> Faults:
                     ("pedigree", "inbreeding"),
                     "this applies only to an additive effect. Remove it.",
                 )
+    if config.pedigree and config.pedigree.kind == "sire-mgs" and "dominance" in kinds:
+        yield (
+            ("pedigree", "kind"),
+            "dominance needs both parents, which `sire-mgs` does not give. Remove that effect.",
+        )
     for index, one in enumerate(model.covariates):
         if not users and (one.heterosis or one.breed_shares):
             yield (
@@ -188,6 +194,12 @@ def _random_effect(name: str, effect: RandomEffect) -> Faults:
     if effect.columns and not any(effect.columns.values()):
         yield (*key, "columns"), "every weight is 0. Give at least one that is not."
     own = effect.relationship
+    if effect.distribution != "normal" and own not in ("none", "pedigree"):
+        yield (
+            (*key, "distribution"),
+            "heavy tails belong to independent levels or Mendelian sampling terms, which only "
+            "`relationship: none` and `pedigree` have. Remove `distribution`.",
+        )
     if isinstance(own, OwnRelationship) and (own.matrix is None) == (own.inverse is None):
         yield (*key, "relationship"), "give either `matrix: FILE` or `inverse: FILE`."
     if isinstance(effect.structure, ReducedRank) and (effect.hold or effect.prior):
@@ -222,18 +234,20 @@ def _method(config: Config) -> Faults:
             )
     if config.method == "reml" and config.reml.algorithm == "monte-carlo":
         yield from monte_carlo_conflicts(config)
-    inference = config.inference
-    if inference.intervals and config.method != "reml":
-        yield (
-            ("inference", "intervals"),
-            "profile intervals need `method: reml`. Gibbs sampling always gives HPD intervals.",
-        )
-    for name in ("tests", "means", "contrasts", "residuals"):
-        if getattr(inference, name) and config.method == "gibbs":
+    for name in config.inference.needing_factor:
+        key = ("inference", name)
+        if name == "intervals":
+            if config.method != "reml":
+                yield (
+                    key,
+                    "profile intervals need `method: reml`. Gibbs sampling always gives HPD "
+                    "intervals.",
+                )
+        elif config.method == "gibbs":
             yield (
-                ("inference", name),
+                key,
                 f"`{name}` hold for one value of the variances, so they need `method: reml` or "
                 "`blup`. Use `model.variances` to take the variances from this run.",
             )
-        elif getattr(inference, name) and config.blup.solver == "pcg":
-            yield ("inference", name), f"`{name}` need the direct solver. Use `solver: auto`."
+        elif config.blup.solver == "pcg":
+            yield key, f"`{name}` need the direct solver. Use `solver: auto`."

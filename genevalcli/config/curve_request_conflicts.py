@@ -1,7 +1,7 @@
 """What cannot be asked of a run with a nonlinear curve."""
 
 from genevalcli.config.schema import Config
-from genevalcli.config.trait_conflicts import Faults
+from genevalcli.config.types import Faults
 
 
 def curve_request_conflicts(config: Config) -> Faults:

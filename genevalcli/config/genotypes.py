@@ -6,13 +6,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from genevalcli.config.sources import MISSING_VALUES, TableSource
-from genevalcli.config.types import AnyCase, Codes, Count, Name, Section, TableFile, short_for
+from genevalcli.config.sources import MISSING_VALUES, SideFile
+from genevalcli.config.types import (
+    AnyCase,
+    Codes,
+    Count,
+    Name,
+    Rate,
+    Section,
+    Share,
+    TableFile,
+)
 from genevalcli.config.unions import word_or
-
-Share = Annotated[float, Field(ge=0, le=1)]
-Frequency = Annotated[float, Field(gt=0, lt=1)]
-SideFile = Annotated[TableSource, short_for("file")]
 
 
 class GenotypeSource(Section):
@@ -26,8 +31,8 @@ class GenotypeSource(Section):
     map: SideFile | None = None
 
     maf: Annotated[float, Field(ge=0, le=0.5)] = 0.01
-    call_rate: Share = 0.9
-    animal_call_rate: Share | None = None  # None is `call_rate`
+    call_rate: Rate = 0.9
+    animal_call_rate: Rate | None = None  # None is `call_rate`
     skip_chromosomes: Codes = []
     conflicts: Annotated[Literal["auto", "report", "remove", "error"], AnyCase] = "auto"
     duplicates: Annotated[Literal["report", "remove", "error"], AnyCase] = "report"
@@ -36,14 +41,14 @@ class GenotypeSource(Section):
     # None is `observed`, or 0.5 with metafounders.
     frequencies: (
         Annotated[
-            Annotated[Literal["observed"], AnyCase] | Frequency | SideFile,
-            word_or(("observed",), Frequency, SideFile),
+            Annotated[Literal["observed"], AnyCase] | Share | SideFile,
+            word_or(("observed",), Share, SideFile),
         ]
         | None
     ) = None
     weights: SideFile | None = None
 
-    blend: Share = 0.05
+    blend: Rate = 0.05
     ridge: Annotated[float, Field(ge=0)] = 0
     # None is true, or false with metafounders.
     tune: (

@@ -2,7 +2,7 @@
 
 from genevalcli.config.major_gene import MajorGeneSettings
 from genevalcli.config.schema import Config
-from genevalcli.config.trait_conflicts import Faults
+from genevalcli.config.types import Faults
 
 KEY = ("model", "major_gene")
 

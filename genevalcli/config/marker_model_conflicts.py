@@ -1,7 +1,7 @@
 """What a Bayesian marker model does not go with."""
 
 from genevalcli.config.schema import Config, RandomEffect, ReducedRank
-from genevalcli.config.trait_conflicts import Faults
+from genevalcli.config.types import Faults
 from genevalcli.errors import Key
 
 

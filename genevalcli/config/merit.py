@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from genevalcli.config.sources import TableSource
-from genevalcli.config.types import AnyCase, Listed, Name, Names, Section, short_for
+from genevalcli.config.sources import SideFile
+from genevalcli.config.types import AnyCase, Listed, Name, Names, Section
 from genevalcli.config.unions import by_shape
 
 
@@ -18,7 +18,6 @@ class YearSpan(Section):
 
 Years = Annotated[list[int], Field(min_length=1), Listed]
 ListedIds = Annotated[list[Name], Field(min_length=1)]
-FileOfIds = Annotated[TableSource, short_for("file")]
 ByComponent = Annotated[dict[Name, float], Field(min_length=1)]
 
 
@@ -26,7 +25,7 @@ class SomeAnimals(Section):
     """Those that meet every condition given."""
 
     born: Annotated[YearSpan | Years, by_shape(dict, YearSpan, Years)] | None = None
-    animals: Annotated[ListedIds | FileOfIds, by_shape(list, ListedIds, FileOfIds)] | None = None
+    animals: Annotated[ListedIds | SideFile, by_shape(list, ListedIds, SideFile)] | None = None
     recorded: bool = False
 
     @property

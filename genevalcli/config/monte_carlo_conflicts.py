@@ -1,7 +1,7 @@
 """Settings that Monte Carlo REML cannot serve."""
 
 from genevalcli.config.schema import Config
-from genevalcli.config.trait_conflicts import Faults
+from genevalcli.config.types import Faults
 
 
 def monte_carlo_conflicts(config: Config) -> Faults:
@@ -18,10 +18,9 @@ def monte_carlo_conflicts(config: Config) -> Faults:
                 f"`algorithm: monte-carlo` is for linear models, and '{trait.name}' is "
                 f"{trait.type}. Use `method: gibbs`.",
             )
-    for name in ("intervals", "tests", "means", "contrasts", "residuals"):
-        if getattr(config.inference, name):
-            yield (
-                ("inference", name),
-                f"`{name}` need the factor that `algorithm: monte-carlo` does without. Remove "
-                "them, or use `algorithm: ai`.",
-            )
+    for name in config.inference.needing_factor:
+        yield (
+            ("inference", name),
+            f"`{name}` need the factor that `algorithm: monte-carlo` does without. Remove them, "
+            "or use `algorithm: ai`.",
+        )

@@ -2,7 +2,7 @@
 
 from genevalcli.config.sampling import GibbsSettings
 from genevalcli.config.schema import Config
-from genevalcli.config.trait_conflicts import Faults
+from genevalcli.config.types import Faults
 
 
 def nonlinear_conflicts(config: Config) -> Faults:

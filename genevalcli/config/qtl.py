@@ -6,11 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from genevalcli.config.genotypes import SideFile
 from genevalcli.config.qtl_posterior import Posterior
-from genevalcli.config.sampling import Share
-from genevalcli.config.sources import MISSING_VALUES
-from genevalcli.config.types import AnyCase, Codes, Name, Names, Section
+from genevalcli.config.sources import MISSING_VALUES, SideFile
+from genevalcli.config.types import AnyCase, Codes, Name, Names, Section, Share
 
 MOST_PERMUTATIONS = 1_000_000
 

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator
 from genevalcli.config.qtl import QtlSettings
 from genevalcli.config.sampling import PosteriorRequests
 from genevalcli.config.schema import Config
-from genevalcli.config.trait_conflicts import Faults
-from genevalcli.config.types import Section
+from genevalcli.config.types import Faults, Section
 from genevalcli.errors import Key
 
 # Another method's settings may stay, as they may under every method.

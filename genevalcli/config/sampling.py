@@ -6,10 +6,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from genevalcli.config.types import AnyCase, Count, Name, Names, Section
+from genevalcli.config.types import AnyCase, Count, Name, Names, Section, Share
 from genevalcli.config.unions import by_shape
 
-Share = Annotated[float, Field(gt=0, lt=1)]
 MOST_CHOSEN = 1000
 
 

@@ -1,4 +1,4 @@
-"""Every key that a config may hold, with its type and default."""
+"""The config's keys with their types and defaults: the model's here, and other sections' beside."""
 
 # ruff: noqa: RUF012 - pydantic copies mutable defaults.
 
@@ -17,7 +17,7 @@ from genevalcli.config.sampling import GibbsSettings
 from genevalcli.config.serial import Ar1, Sd, with_tails_of_individuals
 from genevalcli.config.solutions import SolutionsFile
 from genevalcli.config.solving import BlupSettings, RemlSettings
-from genevalcli.config.sources import RecordSource, TableSource
+from genevalcli.config.sources import RecordSource, SideFile, TableSource
 from genevalcli.config.types import (
     AnyCase,
     Codes,
@@ -29,6 +29,7 @@ from genevalcli.config.types import (
     Name,
     Names,
     Numbers,
+    Rate,
     Section,
     Sums,
     Times,
@@ -37,6 +38,7 @@ from genevalcli.config.types import (
     short_for,
 )
 from genevalcli.config.unions import by_shape, word_or
+from genevalcli.errors import Key
 
 UNKNOWN_PARENTS = ["0", "", "NA", ".", "*"]
 DOMINANCE = ("dominance", "genomic-dominance")
@@ -48,7 +50,6 @@ MAX_ORDER = 12
 Order = Annotated[int, Field(ge=0, le=MAX_ORDER)]
 Category = Annotated[Name, BeforeValidator(lambda one: str(one) if isinstance(one, bool) else one)]
 Estimate = Annotated[Literal["estimate"], AnyCase]
-FileOnly = Annotated[TableSource, short_for("file")]
 
 
 class Groups(Section):
@@ -77,7 +78,7 @@ class PedigreeSource(TableSource):
     monoecious: bool = False
     verbatim: bool = False
     clone_of: Name | None = None
-    selfing_rate: Annotated[float, Field(ge=0, le=1)] = 0
+    selfing_rate: Rate = 0
     groups: Groups | None = None
     metafounders: Metafounders | None = None
 
@@ -164,8 +165,8 @@ class ReducedRank(Section):
 
 
 class OwnRelationship(Section):
-    matrix: FileOnly | None = None
-    inverse: FileOnly | None = None
+    matrix: SideFile | None = None
+    inverse: SideFile | None = None
 
 
 NamedStructure = Annotated[Literal["unstructured", "diagonal"], AnyCase]
@@ -247,7 +248,7 @@ class ModelSettings(Section):
     residual: Annotated[Residual, BeforeValidator(with_tails_of_individuals), MayBeEmpty] = (
         default_section(Residual)
     )
-    variances: FileOnly | None = None
+    variances: SideFile | None = None
     # The key alone asks for one, so a run's record leaves it out if there is none.
     major_gene: Annotated[MajorGeneSettings | None, MayBeEmpty] = Field(
         None, exclude_if=lambda one: one is None
@@ -271,6 +272,12 @@ class InferenceSettings(Section):
     intervals: bool = False
     functions: dict[Name, Name] = {}
     residuals: bool = False
+
+    @property
+    def needing_factor(self) -> list[str]:
+        """The keys that are given and take the direct solver's factor."""
+        names = ("intervals", "tests", "means", "contrasts", "residuals")
+        return [name for name in names if getattr(self, name)]
 
 
 OneFile = Annotated[DataSource, short_for("file")]
@@ -297,3 +304,9 @@ class Config(Section):
     output: Name = "results"
 
     _with_a_major_gene = model_validator(mode="before")(with_shorter_chains)
+
+    @property
+    def data_sources(self) -> dict[Key, DataSource]:
+        if isinstance(self.data, list):
+            return {("data", index): one for index, one in enumerate(self.data)}
+        return {("data",): self.data}

@@ -1,7 +1,7 @@
 """Settings that do not go with a structure of the residual."""
 
 from genevalcli.config.schema import Config
-from genevalcli.config.trait_conflicts import Faults
+from genevalcli.config.types import Faults
 
 KEY = ("model", "residual")
 

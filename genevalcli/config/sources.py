@@ -16,6 +16,7 @@ from genevalcli.config.types import (
     Names,
     Section,
     TableFile,
+    short_for,
 )
 from genevalcli.errors import SettingError
 from genevalcli.io.dates import DateOrder
@@ -39,6 +40,9 @@ class TableSource(Section):
         options |= {"columns": self.columns, "sheet": self.sheet, "skip_lines": self.skip_lines}
         table = read_table(self.file, folder=folder, role=role, expected=expected, **options)
         return replace(table, decimal=self.decimal, dates=self.dates)
+
+
+SideFile = Annotated[TableSource, short_for("file")]
 
 
 class RecordSource(TableSource):

@@ -1,11 +1,8 @@
 """Settings of trait types and heavy tails that do not go together."""
 
-from collections.abc import Iterator
-
 from genevalcli.config.schema import Config, Trait
+from genevalcli.config.types import Faults
 from genevalcli.errors import Key
-
-Faults = Iterator[tuple[Key, str]]
 
 # The types that each key of a trait belongs to.
 TYPES_OF_KEY = {

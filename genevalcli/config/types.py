@@ -1,6 +1,6 @@
 """The building blocks of the schema: sections, and values with their short forms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -12,6 +12,11 @@ from pydantic import (
     GetJsonSchemaHandler,
     WithJsonSchema,
 )
+
+from genevalcli.errors import Key
+
+# Settings that are at fault, each with its message.
+Faults = Iterator[tuple[Key, str]]
 
 
 class Section(BaseModel):
@@ -89,6 +94,8 @@ Code = Annotated[str, WithJsonSchema({"type": [*_SCALAR["type"], "null"]})]
 Codes = Annotated[list[Code], Listed]
 TableFile = Annotated[Any, WithJsonSchema({"type": "string"})]  # from Python, also a DataFrame
 Count = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, lt=1)]  # neither none nor all
 Matrix = Annotated[list[list[float]], OtherForms(_as_matrix, lambda _: [{"type": "number"}])]
 WhenMissing = Annotated[Literal["drop", "own-level", "error"], AnyCase]
 Numbers = Annotated[list[float], Listed]

@@ -48,6 +48,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
+    @property
+    def checksums(self) -> dict[str, str]:
+        """Its entry among a run's inputs. A DataFrame has none."""
+        return {self.name: self.checksum} if self.checksum else {}
+
     def has(self, name: str) -> bool:
         return match_name(name, self.header) is not None
 

@@ -61,5 +61,4 @@ def read_animals(
     listed = table.text(column)
     rows = rows_among(listed, ids)
     table.refuse((rows < 0) & to_flags(listed.is_valid()), column, fault, remedy)
-    checksums = {table.name: table.checksum} if table.checksum else {}
-    return AnimalList(rows[rows >= 0], Path(table.name).name, checksums)
+    return AnimalList(rows[rows >= 0], Path(table.name).name, table.checksums)

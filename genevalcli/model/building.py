@@ -7,19 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from genevalcli.compiled import Flags2, Floats, Floats2, Longs
+from genevalcli.compiled import Floats, Floats2
 from genevalcli.config.schema import Config
-from genevalcli.errors import InputError, SettingError, counted
 from genevalcli.model.covariances import (
     CovariancePlan,
     build_covariance,
-    phenotypic_correlations,
 )
 from genevalcli.model.fixed import FixedEffects, fixed_effects
 from genevalcli.model.fixed_design import TraitDesign
-from genevalcli.model.form import Limits, Model, Outcome
+from genevalcli.model.form import Model
 from genevalcli.model.given import EarlierVariances, given_matrix
-from genevalcli.model.groups import GroupsOfTrait, group_base
+from genevalcli.model.groups import GroupsOfTrait, group_warnings, with_group_base
 from genevalcli.model.outcomes import (
     censored_outcomes,
     discrete_outcomes,
@@ -29,9 +27,9 @@ from genevalcli.model.outcomes import (
 from genevalcli.model.random import RandomEffectOf, random_effect
 from genevalcli.model.random_levels import RandomLevels
 from genevalcli.model.records import Records
-from genevalcli.model.relationship import RootedRelationship
-from genevalcli.model.residual import KEY, ResidualOf, check_earlier_scale, residual_of
+from genevalcli.model.residual import ResidualOf, check_earlier_scale, residual_of
 from genevalcli.model.shrinkage import ExtremeLevels, WhyThin, fixed_part, refuse_drifting_groups
+from genevalcli.model.units import given_scales, log_jacobian, phenotypic_spread
 from genevalcli.model.weighting import weighted
 from genevalcli.pedigree.base import late_unknown_parents
 from genevalcli.pedigree.inheritance import Inheritance, inheritance_of
@@ -114,7 +112,6 @@ def build_model(
         random_effect(config, name, records, inheritance, folder, levels.get(name))
         for name in config.model.random
     ]
-    _check_tails(effects)
     warnings += [text for one in effects for text in one.levels.warnings]
     residual = stage.residual if stage else residual_of(config, records)
     source = config.model.variances
@@ -138,15 +135,12 @@ def build_model(
     means = np.array([np.nanmean(column) for column in latent.T])
     means[unitless] = 0
     centred = np.subtract(latent, means, out=latent)
-    ranks = np.array([one.free.sum() for one in designs])
     if stage:
         scales, correlations = stage.spread(centred, designs)
     elif config.method == "blup":
-        scales, correlations = _given_scales(effects, unscaled, given, traits), np.eye(len(traits))
+        scales, correlations = given_scales(effects, unscaled, given, traits), np.eye(len(traits))
     else:
-        scales, correlations = _phenotypic_spread(
-            records, centred, designs, observed.sum(axis=0) - ranks
-        )
+        scales, correlations = phenotypic_spread(records, centred, designs)
     scales[unitless] = 1
     outcomes += censored_outcomes(records, means + offsets, scales, residual.weights)
     covariances = [
@@ -164,13 +158,14 @@ def build_model(
         outcomes = [with_merit(one, random[ranked[0]]) for one in outcomes]
 
     fixed = fixed_effects(designs, traits, means, scales)
+    ranks = np.array([one.free.sum() for one in designs])
     model = Model(
         response=np.nan_to_num(np.divide(centred, scales, out=centred), copy=False),
         fixed=fixed.terms,
         random=random,
         residual=residual.form(covariances[len(effects) :], records, earlier),
         fixed_report=fixed.report,
-        log_likelihood_shift=_jacobian(observed, outcomes, scales, residual.weights),
+        log_likelihood_shift=log_jacobian(observed, outcomes, scales, residual.weights),
         restricted_shift=ranks @ np.log(scales)
         - sum(one.log_determinant_shift for one in designs) / 2,
         outcomes=sorted(outcomes, key=lambda one: one.trait),
@@ -181,24 +176,16 @@ def build_model(
         for effect, term in zip(effects, model.random, strict=True):
             if term.relationship.groups:
                 refuse_drifting_groups(term, effect.levels.groups, designs, records)
-        base, groups = group_base(model, fixed, scales, [one.levels.shown for one in effects])
-        shift = model.restricted_shift + sum(one.shift for one in groups)
-        random = [
-            replace(term, covariance=replace(term.covariance, floor=base.floor))
-            if term.relationship.groups
-            else term
-            for term in model.random
-        ]
-        model = replace(model, random=random, group_base=base, restricted_shift=shift)
-        warnings += _group_warnings(traits, groups)
+        shown = [one.levels.shown for one in effects]
+        model, groups = with_group_base(model, fixed, scales, shown)
+        warnings += group_warnings(traits, groups)
     if residual.weights is not None:
         model = weighted(model, np.sqrt(residual.weights))
 
     checksums = records.checksums | {
         name: one for effect in effects for name, one in effect.levels.checksums.items()
     }
-    if earlier and earlier.table.checksum:
-        checksums[earlier.table.name] = earlier.table.checksum
+    checksums |= earlier.table.checksums if earlier else {}
     description = Description(
         records, inheritance, fixed, effects, residual, means, scales, groups,
         checksums, warnings + fixed.warnings, part.extreme,
@@ -210,85 +197,3 @@ def inheritance_in(config: Config, records: Records) -> Inheritance:
     assert config.pedigree and records.pedigree
     gamma = records.genotypes.gamma if records.genotypes else None
     return inheritance_of(records.pedigree, config.pedigree, gamma)
-
-
-def _jacobian(
-    observed: Flags2, outcomes: list[Outcome], scales: Floats, weights: Floats2 | None
-) -> float:
-    """The log of it, from internal units to the user's. A probability has no units."""
-    total = -observed.sum(axis=0) @ np.log(scales)
-    for one in outcomes:
-        if isinstance(one, Limits):
-            censored = observed[:, one.trait] & (one.lower < one.upper)
-            total += censored.sum() * np.log(scales[one.trait])
-            # The logs of all the weights sum to zero.
-            total -= 0 if weights is None else np.log(weights[censored, one.trait]).sum() / 2
-    return float(total)
-
-
-def _check_tails(effects: list[RandomEffectOf]) -> None:
-    for one in effects:
-        rooted = type(one.levels.relationship) is RootedRelationship
-        if one.settings.distribution != "normal" and not (
-            rooted and one.settings.relationship in ("none", "pedigree")
-        ):
-            raise SettingError(
-                (*one.key, "distribution"),
-                "heavy tails belong to independent levels or Mendelian sampling terms, which only "
-                "`relationship: none` and `pedigree` have. Remove `distribution`.",
-            )
-
-
-def _given_scales(
-    effects: list[RandomEffectOf],
-    plans: list[CovariancePlan],
-    given: list[Floats2 | None],
-    traits: list[str],
-) -> Floats:
-    """Roughly each trait's phenotypic SD, by the given variances."""
-    variances = [
-        np.diag(plan.internal(np.asarray(one))) * np.diag(plan.informed)
-        for plan, one in zip(plans, given, strict=True)
-    ]
-    totals = np.max(variances[len(effects) :], axis=0)
-    for effect, own in zip(effects, variances, strict=False):
-        for part in effect.parts:
-            totals[part.trait] += own[part.components].sum()
-    if not (totals > 0).all():
-        raise SettingError(
-            KEY, f"every variance of '{traits[totals.argmin()]}' is 0. Give real ones."
-        )
-    return np.sqrt(totals)
-
-
-def _phenotypic_spread(
-    records: Records, centred: Floats2, designs: list[TraitDesign], freedom: Longs
-) -> tuple[Floats, Floats2]:
-    """The SDs and correlations that are left after the fixed effects."""
-    residuals = np.full(centred.shape, np.nan)
-    for trait, design in enumerate(designs):
-        residuals[design.rows, trait] = design.least_squares.residuals(centred[design.rows, trait])
-    scales = np.sqrt(np.nansum(residuals**2, axis=0) / np.maximum(freedom, 1))
-    noise = 1e-7 * np.nanmax(np.abs(centred), axis=0) + 1e-14 * np.nanmax(
-        np.abs(records.response), axis=0
-    )
-    for trait, name in enumerate(records.traits.names):
-        if freedom[trait] < 1 or scales[trait] <= noise[trait]:
-            cause = (
-                "have an equation for every record" if freedom[trait] < 1 else "leave it constant"
-            )
-            raise InputError(
-                f"{records.table.name}: no variance of '{name}' can be estimated, because the mean "
-                f"and fixed effects {cause}. Check the column, or fit fewer fixed effects."
-            )
-    return scales, phenotypic_correlations(residuals)
-
-
-def _group_warnings(traits: list[str], groups: list[GroupsOfTrait]) -> list[str]:
-    return [
-        f"For {trait}, the records cannot estimate {counted(count, 'difference')} between groups, "
-        "which have no recorded descendants or are confounded with fixed effects. They were taken "
-        "to be 0. Merge groups with `breaks`, or use `random: true`."
-        for trait, one in zip(traits, groups, strict=True)
-        if (count := one.unestimable.shape[1])
-    ]

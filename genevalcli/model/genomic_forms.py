@@ -103,7 +103,6 @@ def form_text(name: str, form: str, reason: str) -> str:
 
 def _needing_entries(config: Config) -> str | None:
     """Why products with Gw will not do, if they will not."""
-    inference = config.inference
     needs = {
         "`method: gibbs`": config.method == "gibbs",
         f"`reml.algorithm: {config.reml.algorithm}`": (
@@ -113,8 +112,7 @@ def _needing_entries(config: Config) -> str | None:
         "`blup.reliability: exact`": config.blup.reliability == "exact",
         "`markers.tests: exact`": config.markers.tests == "exact",
     }
-    for key in ("intervals", "tests", "means", "contrasts", "residuals"):
-        needs[f"`inference.{key}`"] = bool(getattr(inference, key))
+    needs |= {f"`inference.{key}`": True for key in config.inference.needing_factor}
     return next((f"{one} needs the whole matrix" for one, needed in needs.items() if needed), None)
 
 

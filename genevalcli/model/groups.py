@@ -1,5 +1,6 @@
 """The base that breeding values refer to when unknown parents are in fixed groups."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import scipy.sparse as sp
 from scipy.linalg import block_diag, eigh, qr
 
 from genevalcli.compiled import Flags, Floats, Floats2, Longs
+from genevalcli.errors import counted
 from genevalcli.linalg.rank import DEPENDENT
 from genevalcli.machine import require_memory
 from genevalcli.model.fixed import FixedEffects
@@ -14,24 +16,48 @@ from genevalcli.model.form import GroupBase, Model, RandomTerm
 
 
 class GroupsOfTrait(NamedTuple):
-    log_determinant: (
-        float  # what the groups add to log|X'X|, with the components in the user's units
-    )
+    log_determinant: float  # what the groups add to log|X'X|, with components in the user's units
     shift: float  # what the restricted log-likelihood gains in those units
     # The differences between animals that the records leave open, as changes to the fixed effects.
     unestimable: Floats2
     weakest: float = 1.0  # the least information on a difference, for each unknown parent in it
 
 
-def group_base(
+def with_group_base(
     model: Model, fixed: FixedEffects, scales: Floats, animals: list[Longs]
-) -> tuple[GroupBase, list[GroupsOfTrait]]:
-    """The base, and what the records say of each trait's groups.
+) -> tuple[Model, list[GroupsOfTrait]]:
+    """Also what the records say of each trait's groups.
 
     `animals` gives the levels of each random term that are reported.
-    Among the solutions, this picks the one whose groups have the least sum of squares, each
-    weighted by the unknown parents it stands for. So the groups average zero, and a group that
-    the records cannot tell from the fixed effects is taken to be average.
+    """
+    base, groups = _group_base(model, fixed, scales, animals)
+    random = [
+        replace(term, covariance=replace(term.covariance, floor=base.floor))
+        if term.relationship.groups
+        else term
+        for term in model.random
+    ]
+    shift = model.restricted_shift + sum(one.shift for one in groups)
+    return replace(model, random=random, group_base=base, restricted_shift=shift), groups
+
+
+def group_warnings(traits: list[str], groups: list[GroupsOfTrait]) -> list[str]:
+    return [
+        f"For {trait}, the records cannot estimate {counted(count, 'difference')} between groups, "
+        "which have no recorded descendants or are confounded with fixed effects. They were taken "
+        "to be 0. Merge groups with `breaks`, or use `random: true`."
+        for trait, one in zip(traits, groups, strict=True)
+        if (count := one.unestimable.shape[1])
+    ]
+
+
+def _group_base(
+    model: Model, fixed: FixedEffects, scales: Floats, animals: list[Longs]
+) -> tuple[GroupBase, list[GroupsOfTrait]]:
+    """Among the solutions, the one whose groups have the least sum of squares.
+
+    Each is weighted by the unknown parents it stands for. So the groups average zero, and a group
+    that the records cannot tell from the fixed effects is taken to be average.
     """
     starts, size = model.starts[len(model.fixed) :], int(model.starts[-1])
     grouped = [

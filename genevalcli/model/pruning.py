@@ -46,7 +46,7 @@ def _pruned_term(term: RandomTerm, kept: Flags) -> RandomTerm:
         whole.root[rows][:, kept], whole.log_determinant - lost, whole.variances[kept]
     )
     if whole.groups:
-        part.groups, part.group_sizes = whole.groups, whole.group_sizes
+        part.take_groups(whole)
         part.from_groups = lambda values: whole.from_groups(values)[kept]
     number = (np.cumsum(kept) - 1).astype(np.uint32)
     slots = [number[slot] for slot in term.slots]

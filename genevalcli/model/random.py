@@ -16,7 +16,7 @@ from genevalcli.config.schema import (
     RandomEffect,
     ReducedRank,
 )
-from genevalcli.errors import InputError, Key, SettingError
+from genevalcli.errors import Key, SettingError
 from genevalcli.model.covariances import CovariancePlan
 from genevalcli.model.curves import Basis, curve_on_records
 from genevalcli.model.form import RANDOM_FLOOR, Column, Covariance, RandomTerm
@@ -268,8 +268,6 @@ def _levels(
         return genomic_levels(config, name, records, slots, inheritance)
     assert inheritance and source
     if settings.relationship == "dominance":
-        if source.kind == "sire-mgs":
-            raise InputError("Dominance needs both parents, which `kind: sire-mgs` does not give.")
         return dominance_levels(records, slots)
     with_dam = role == "animal" and source.kind == "sire-dam" and len(slots.columns) == 2
     levels = pedigree_levels(records, slots, inheritance, with_dam and bool(settings.maternal))

@@ -116,8 +116,7 @@ def supplied_levels(
         )
     unrelated = len(give_own_levels(records, slots, codes, len(ids)))
     relationship = supplied(table.name, lower, bool(source.inverse), unrelated)
-    checksums = {table.name: table.checksum} if table.checksum else {}
-    return RandomLevels(codes, relationship, ids, np.arange(len(ids)), checksums=checksums)
+    return RandomLevels(codes, relationship, ids, np.arange(len(ids)), checksums=table.checksums)
 
 
 def give_own_levels(records: Records, slots: Slots, codes: list[Longs], first: int) -> pa.Array:

@@ -55,17 +55,13 @@ class Records:
 def read_records(config: Config, folder: Path, reader: Reader = DataSource.read) -> Records:
     required = needs(config)
     columns = used_columns(config, required)
-    sources = (
-        {("data", index): one for index, one in enumerate(config.data)}
-        if isinstance(config.data, list)
-        else {("data",): config.data}
-    )
     loader = None
     if config.pedigree:
         from genevalcli.pedigree.building import PedigreeLoader
 
         loader = PedigreeLoader(config.pedigree, folder, _breed_columns(config))
-    files = [read_data_file(key, one, columns, folder, reader) for key, one in sources.items()]
+    sources = config.data_sources.items()
+    files = [read_data_file(key, one, columns, folder, reader) for key, one in sources]
     unknown = {column: codes for need in required for column, codes in need.unknown.items()}
     table = Stack([one.table for one in files], unknown=unknown)
     notes = [note for one in files for note in one.notes]
@@ -76,7 +72,7 @@ def read_records(config: Config, folder: Path, reader: Reader = DataSource.read)
         _check_columns(need, files, traits, held, parental)
     pedigree, panel, genotypes = None, None, None
     animals: dict[str, Longs] = {}
-    tables = list(table.tables)
+    inputs: list[Table | Genotypes] = [*table.tables]
     if config.genotypes:
         from genevalcli.genomic.formats.reading import read_panel
         from genevalcli.model.genotyped import genotypes_of
@@ -85,10 +81,11 @@ def read_records(config: Config, folder: Path, reader: Reader = DataSource.read)
     if loader:
         samples = panel.samples if panel else None
         table, pedigree, animals = _with_pedigree(config, loader, table, parental, samples)
-        tables.append(pedigree.source.table)
+        inputs.append(pedigree.source.table)
     if panel:
         sampled = animals.pop(SAMPLES, None)
         genotypes = genotypes_of(config, folder, table, panel, pedigree, sampled)
+        inputs.append(genotypes)
 
     _apply_missing_rules(table, response, traits, required, notes)
     for trait, absent in zip(traits.names, np.isnan(response).all(axis=0), strict=True):
@@ -105,8 +102,7 @@ def read_records(config: Config, folder: Path, reader: Reader = DataSource.read)
         animals={column: found[used] for column, found in animals.items()},
         rows_read=sum(one.rows_read for one in files),
         notes=notes,
-        checksums={one.name: one.checksum for one in tables if one.checksum}
-        | (genotypes.checksums if genotypes else {}),
+        checksums={name: digest for one in inputs for name, digest in one.checksums.items()},
         genotypes=genotypes,
     )
     _refuse_copied_traits(config, records)

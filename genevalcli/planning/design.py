@@ -41,7 +41,7 @@ def read_plan(config: Config, folder: Path) -> Plan:
         source: DataSource, folder: Path, role: str, expected: Collection[str], **options: Any
     ) -> Table:
         table = source.read(folder, role, expected, select=lambda names: names, **options)
-        alone = not isinstance(config.data, list) or len(config.data) == 1
+        alone = len(config.data_sources) == 1
         for name in (trait.name for trait in model.traits):
             if match_name(name, source.traits) if source.traits else alone or table.has(name):
                 values = np.where(
@@ -133,9 +133,7 @@ def _refuse_unsupported(config: Config) -> None:
             )
 
     users: list[tuple[Key, Collection[str]]] = [(one.key, one.columns) for one in needs(config)]
-    several = isinstance(config.data, list)
-    for at, source in enumerate(config.data if isinstance(config.data, list) else [config.data]):
-        place: Key = ("data", at) if several else ("data",)
+    for place, source in config.data_sources.items():
         for name, text in source.derive.items():
             key = (*place, "derive", name)
             users.append((key, [name, *Expression(text, key).columns]))

@@ -42,7 +42,7 @@ def with_map(panel: Panel, source: TableSource, folder: Path) -> Panel:
         if table.has(name) and (name == "chromosome" or columns[name].null_count):
             found[name] = table.text(name)
     columns |= {name: column.take(chosen) for name, column in found.items()}
-    checksums = panel.checksums | _checksums(table)
+    checksums = panel.checksums | table.checksums
     return replace(panel, table=pa.table(columns), named=True, checksums=checksums)
 
 
@@ -66,7 +66,7 @@ def read_frequencies(
             faulty, "allele", "is neither of the marker's alleles", "Use the genotypes' strand."
         )
         frequencies = np.where(same, frequencies, 1 - frequencies)
-    return frequencies, _checksums(table)
+    return frequencies, table.checksums
 
 
 def read_weights(
@@ -75,7 +75,7 @@ def read_weights(
     table, rows = _values(panel, needed, source, folder, "weight")
     values = table.numbers("weight")
     table.refuse(values < 0, "weight", "is negative", "Give weights of 0 or more.")
-    return values[rows], _checksums(table)
+    return values[rows], table.checksums
 
 
 def _values(
@@ -113,7 +113,3 @@ def _in_order(panel: Panel, table: Table) -> Longs:
             "Without names on both sides they are matched in order, so give a row for each."
         )
     return np.arange(len(table))
-
-
-def _checksums(table: Table) -> dict[str, str]:
-    return {table.name: table.checksum} if table.checksum else {}

@@ -73,7 +73,7 @@ def read_typings(
             "Each counts as a typing error in the animal or a parent. Check them and the pedigree."
         )
     typings = Typings(alleles, by_level, source.error_rate, len(impossible))
-    return typings, warnings, {table.name: table.checksum} if table.checksum else {}
+    return typings, warnings, table.checksums
 
 
 def _table(
