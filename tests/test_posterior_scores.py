@@ -318,6 +318,24 @@ def test_other_records_are_refused(runs):
         Comparison([runs / "with", runs / "fewer"])
 
 
+@pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("model.residual={ar1: age}", "`residual.ar1`"),
+        ("model.residual={sd: age}", "`residual.sd`"),
+        ("model.residual={individual: herd}", "`residual.individual`"),
+        ("model.major_gene={}", "a major gene"),
+    ],
+)
+def test_models_without_scores_are_not_scored_as_plainer_ones(runs, tmp_path, change, named):
+    short = "gibbs={iterations: 4, thin: 1, chains: 1, sampler: single-site}"
+    results = genevalcli.run(runs / "config.yaml", output=tmp_path, overrides=[change, short])
+    (tmp_path / "run.json").write_text(json.dumps(results.run | {"converged": True}))
+    with pytest.raises(InputError, match=f"has {named}, for which there are no scores"):
+        Comparison([runs / "with", tmp_path])
+
+
 def test_the_deviance_of_student_t_records():
     data = pens(6)
     residual = {"distribution": "student-t", "df": 4, "variance": 9, "estimate": False}

@@ -20,7 +20,7 @@ from genevalcli.inference.comparison import (
     refuse_other_records,
     same_fixed_effects,
 )
-from genevalcli.inference.posterior.reopening import scores_of
+from genevalcli.inference.posterior.reopening import refuse_unscored, scores_of
 from genevalcli.inference.posterior.stored import StoredRun, numbers
 from genevalcli.io.labels import cleaned
 from genevalcli.io.output import with_gaps
@@ -56,6 +56,8 @@ class Comparison:
             raise InputError("Give at least two results folders to compare.")
         self._runs = first, *others = [StoredRun.read(Path(one)) for one in folders]
         self._names, self.notes = [str(one.folder) for one in self._runs], list[str]()
+        for run in self._runs:
+            refuse_unscored(run)
         for run in others:
             both = f"{first.folder} and {run.folder}"
             refuse_other_records(both, first.record["comparison"], run.record["comparison"])

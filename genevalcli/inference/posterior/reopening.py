@@ -20,14 +20,28 @@ from genevalcli.version import VERSION
 log = logging.getLogger(__name__)
 
 
+def refuse_unscored(run: StoredRun) -> None:
+    """Scores are for independent records that are linear in the effects."""
+    residual = run.record["config"]["model"]["residual"]
+    if "nonlinear_curve" in run.record:
+        has, remedy = "a nonlinear curve", "Compare the reports' residuals"
+    elif "major_gene" in run.record:
+        has, remedy = "a major gene", "Take the Bayes factor from its own summary"
+    elif residual.get("individual"):
+        has, remedy = "`residual.individual`", "Judge it by its estimated `df`"
+    elif name := next(filter(residual.get, ("ar1", "sd")), None):
+        has, remedy = f"`residual.{name}`", "Compare fits by `method: reml`"
+    else:
+        return
+    raise InputError(
+        f"{run.folder} has {has}, for which there are no scores. {remedy}, or use --evaluations "
+        "to compare the breeding values."
+    )
+
+
 def scores_of(run: StoredRun) -> tuple[dict[str, Any], pa.Table | None]:
     if scores := run.record["posterior"].get("scores"):
         return scores, None if "integrated" in scores else run.table("record_scores")
-    if any(trait.get("curve") for trait in run.record["config"]["model"]["traits"]):
-        raise InputError(
-            f"{run.folder} has a nonlinear curve, for which there are no scores. Compare the "
-            "residual variances and the reports' residuals."
-        )
     log.info("Scoring %s. With `gibbs.scores: true` the run would do this once.", run.folder)
     try:
         config, model, description = _rebuilt(run)
