@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE, output_option, quiet_option, set_option, threads_option
 from genevalcli.cli.process import command_process
 
@@ -26,7 +25,7 @@ def check(
     quiet: bool,
 ) -> None:
     """Check CONFIG and its data, and predict the memory and time of a run. Solves nothing."""
-    with command_process(quiet), long_lists_in_a_file():
+    with command_process(quiet):
         from genevalcli.checking import findings
         from genevalcli.checking.summary import summarise_check
 

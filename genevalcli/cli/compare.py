@@ -102,11 +102,11 @@ def _compare_posteriors(
     from genevalcli.inference.comparison import comparison_text
     from genevalcli.inference.posterior.comparison import Comparison
     from genevalcli.io.output import write_csv
-    from genevalcli.machine import available_threads, using_threads
+    from genevalcli.jobs import thread_limit
 
     if average and (average.exists() or not average.parent.is_dir()):
         raise InputError(f"--average {average}: name a new file, in a folder that exists.")
-    with using_threads(threads or available_threads()):
+    with thread_limit(threads):
         comparison = Comparison(folders)
     if average:
         write_csv(average, comparison.averaged())

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE
 from genevalcli.cli.process import command_process
 from genevalcli.errors import InputError
@@ -24,7 +23,7 @@ def import_from() -> None:
 )  # fmt: skip
 def blupf90(file: Path, solutions: bool, output: Path | None) -> None:
     """Print the config that fits the model of a RENUMF90 or BLUPF90 parameter FILE."""
-    with command_process(quiet=False), long_lists_in_a_file():
+    with command_process(quiet=False):
         from genevalcli.blupf90.importing import import_blupf90
 
         if output and (output.exists() or not output.parent.is_dir()):

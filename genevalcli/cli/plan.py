@@ -7,7 +7,6 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE, set_option, threads_option
 from genevalcli.errors import InputError
 
@@ -50,18 +49,15 @@ def take_design(options: dict[str, Any]) -> tuple[Path | None, dict[str, Any]]:
 def simulate_design(
     config: Path, quiet: bool, differences: tuple[str, ...], **options: Any
 ) -> None:
-    with long_lists_in_a_file():
-        from genevalcli.planning import running
+    from genevalcli.planning import running
 
-        sizes = {}
-        for text in differences:
-            name, _, size = text.rpartition("=")
-            try:
-                sizes[name.strip()] = float(size)
-            except ValueError:
-                raise InputError(
-                    f"--difference {text}: give CONTRAST=SIZE, as in diet=2.5."
-                ) from None
-        findings = running.simulate_design(config, differences=sizes, **options)
-        if not quiet:
-            click.echo(findings)
+    sizes = {}
+    for text in differences:
+        name, _, size = text.rpartition("=")
+        try:
+            sizes[name.strip()] = float(size)
+        except ValueError:
+            raise InputError(f"--difference {text}: give CONTRAST=SIZE, as in diet=2.5.") from None
+    findings = running.simulate_design(config, differences=sizes, **options)
+    if not quiet:
+        click.echo(findings)

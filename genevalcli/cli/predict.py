@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE, quiet_option, threads_option
 from genevalcli.cli.process import command_process
 
@@ -29,7 +28,7 @@ from genevalcli.cli.process import command_process
 @quiet_option
 def predict(results: Path, genotypes: Path, quiet: bool, **options: Any) -> None:
     """Score the animals in GENOTYPES with the marker effects of the run in RESULTS."""
-    with command_process(quiet), long_lists_in_a_file():
+    with command_process(quiet):
         from genevalcli.prediction import scoring
 
         given = {name: one for name, one in options.items() if one not in (None, ())}

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 import click
 
+from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.errors import ConvergenceWarning, InputError
 from genevalcli.stopping import finishing, prepare_to_stop
 
@@ -39,7 +40,8 @@ def command_process(quiet: bool) -> Iterator[None]:
     logging.raiseExceptions = False  # A log that nobody can read must not stop the work.
     warnings.simplefilter("ignore", ConvergenceWarning)
     try:
-        yield
+        with long_lists_in_a_file():
+            yield
     except InputError as error:
         fail(f"Error: {error}", BAD_INPUT)
     except BrokenPipeError:

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE, output_option, quiet_option, set_option, threads_option
 from genevalcli.cli.process import UNCONVERGED, command_process, fail
 
@@ -29,7 +28,7 @@ def run(
     quiet: bool,
 ) -> None:
     """Run the evaluation that CONFIG describes."""
-    with command_process(quiet), long_lists_in_a_file(), ExitStack() as launch:
+    with command_process(quiet), ExitStack() as launch:
         from genevalcli.cli.launch import joined
         from genevalcli.ranks import MpiRanks
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE, quiet_option, threads_option
 from genevalcli.cli.process import command_process
 
@@ -49,7 +48,7 @@ from genevalcli.cli.process import command_process
 @quiet_option
 def select(results: Path, quiet: bool, **options: Any) -> None:
     """Choose parents from the evaluation in DIR by optimal contributions, and pair them."""
-    with command_process(quiet), long_lists_in_a_file():
+    with command_process(quiet):
         from genevalcli.selection import selecting
 
         found = selecting.select(results, **options)

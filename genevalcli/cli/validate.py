@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from genevalcli.cli.faults import long_lists_in_a_file
 from genevalcli.cli.options import FILE, quiet_option, set_option, threads_option
 from genevalcli.cli.process import UNCONVERGED, command_process, fail
 
@@ -42,7 +41,7 @@ def validate(config: Path, folds: str | None, quiet: bool, **options: Any) -> No
     By default the latest fifth of the records is held out. With --folds or --by, each fold is in
     turn.
     """
-    with command_process(quiet), long_lists_in_a_file():
+    with command_process(quiet):
         from genevalcli.validation import running
 
         number = int(folds) if folds and folds.lstrip("-").isdecimal() else folds
