@@ -8,7 +8,7 @@ from genevalcli.model.genomic_forms import form_text
 from genevalcli.results.genotype_summary import genotype_lines
 from genevalcli.results.priors import prior_lines
 from genevalcli.results.qtl_summary import cross_lines
-from genevalcli.results.wording import outcome_lines
+from genevalcli.results.wording import aligned, outcome_lines
 
 
 def summarise_check(found: dict[str, Any]) -> str:
@@ -57,9 +57,7 @@ def _classes(found: dict[str, Any]) -> list[str]:
         for kind in ("fixed", "random")
         for name, sizes in found[kind].items()
     ]
-    width = max(len(row[0]) for row in rows)
-    lines = [name.ljust(width) + "".join(cell.rjust(11) for cell in row) for name, *row in rows]
-    return lines if len(rows) > 1 else []
+    return aligned(rows, 1) if len(rows) > 1 else []
 
 
 def _warnings(found: dict[str, Any]) -> list[str]:

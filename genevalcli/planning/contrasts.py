@@ -1,7 +1,6 @@
 """The config's named contrasts: their standard errors, and the power to detect given sizes."""
 
 from collections.abc import Mapping
-from numbers import Real
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ from scipy.special import nctdtr, nctdtrinc, stdtrit
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.fit import Variances
 from genevalcli.engines.reml.likelihood import Likelihood, Point
-from genevalcli.errors import InputError, suggestion
+from genevalcli.errors import InputError, check_number, suggestion
 from genevalcli.inference.combinations import Combinations, EstimatedCombinations
 from genevalcli.inference.fixed_tests import estimate_rows
 from genevalcli.inference.means import contrast_rows
@@ -39,14 +38,10 @@ class Contrasts:
         ]
         known = [name for pair in names for name in pair]
         for name, size in differences.items():
-            if name not in known or not (isinstance(size, Real) and np.isfinite(float(size))):
+            if name not in known:
                 advice = suggestion(name, known) if known else "Define it in `inference.contrasts`."
-                fault = (
-                    "no contrast has this name. " + advice
-                    if name not in known
-                    else "give a number."
-                )
-                raise InputError(f"--difference {name}={size:g}: {fault}")
+                raise InputError(f"--difference {name}: no contrast has this name. {advice}")
+            check_number(f"--difference {name}", size, -np.inf)
         self._sizes = np.array(
             [differences.get(own, differences.get(name, np.nan)) for name, own in names], float
         )
