@@ -22,7 +22,7 @@ JOBS = [job for jobs in TABLES.values() for job in jobs]
 
 
 def print_row(cells: tuple[str | bool, ...]) -> None:
-    words = [{True: "yes", False: "NO"}[cell] if isinstance(cell, bool) else cell for cell in cells]
+    words = [cell if isinstance(cell, str) else "yes" if cell else "NO" for cell in cells]
     print("|", " | ".join(words), "|", flush=True)
 
 

@@ -34,5 +34,5 @@ def segregation(bench: Bench) -> Iterator[Row]:
     seconds, _ = bench.geneval(with_gene(bench, 10_000), "report=true")
     names = ("variance_components", "genetic_parameters")
     least = min(pd.read_csv(bench.work / f"results/{name}.csv").ess.min() for name in names)
-    yield ess_row(bench, "Segregation analysis, 10,000 animals", seconds, least)
+    yield ess_row(bench, "Segregation analysis", seconds, least)
     yield scaling_row(bench, "Segregation analysis", lambda size: with_gene(bench, size), (40, 140))
