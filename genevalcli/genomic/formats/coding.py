@@ -106,10 +106,8 @@ class Coding:
     def refuse_other_coding(self, name: str, calls: Calls) -> None:
         """Calls that span one allele and not two would rescale every variance."""
         least, most = NO_CALL, 0
-        low, high = (
-            ALLELE // 2,
-            3 * ALLELE // 2,
-        )  # Imputed calls stray a little beyond their coding.
+        # Imputed calls stray a little beyond their coding.
+        low, high = ALLELE // 2, 3 * ALLELE // 2
         for at in calls.blocks():
             units = calls.of_markers(at).units()
             least, most = min(least, units.min()), max(most, (units * (units != NO_CALL)).max())

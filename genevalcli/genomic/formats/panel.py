@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from genevalcli.compiled import Longs
 from genevalcli.errors import InputError
 from genevalcli.genomic.calls import Calls
 from genevalcli.io.faults import refuse
-from genevalcli.io.labels import cleaned, encode
+from genevalcli.io.labels import cleaned, encode, rows_among
 from genevalcli.io.table import Table
 from genevalcli.machine import require_memory
 
 ID = "animal"
+_DETAILS = ("chromosome", "position", "allele", "other_allele")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def marker_table(name: str, markers: Sequence[str], **known: Any) -> pa.Table:
         "Give each marker a name of its own, or remove the repeats.",
     )
     columns = {"marker": names}
-    for column in ("chromosome", "position", "allele", "other_allele"):
+    for column in _DETAILS:
         kind = pa.int64() if column == "position" else pa.string()
         columns[column] = (
             pa.array(known[column], kind) if column in known else pa.nulls(len(names), kind)
@@ -65,15 +65,21 @@ def marker_table(name: str, markers: Sequence[str], **known: Any) -> pa.Table:
     return pa.table(columns)
 
 
+def table_of_rows(name: str, rows: Sequence[tuple[str, str, int, str, str]]) -> pa.Table:
+    """From each marker's name, chromosome, position, counted allele and other allele."""
+    names, *columns = list(zip(*rows, strict=True)) or [()] * 5
+    return marker_table(name, names, **dict(zip(_DETAILS, columns, strict=True)))
+
+
 def places_among(names: pa.Array, owner: str, among: pa.Array, other: str, remedy: str) -> Longs:
     """Where each of one file's markers stands among another's, or -1. Some must be in both."""
-    places = pc.index_in(names, among)
-    if places.null_count == len(names):
+    places = rows_among(names, among)
+    if (places < 0).all():
         raise InputError(
             f"No marker of {other} (such as '{among[0]}') is among those of {owner} (such as "
             f"'{names[0]}'). {remedy}"
         )
-    return places.fill_null(-1).to_numpy().astype(np.int64)
+    return places
 
 
 def add_block(parts: list[Calls], units: np.ndarray, name: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from genevalcli.errors import InputError, counted
 from genevalcli.genomic.calls import Calls, spans
-from genevalcli.genomic.formats.panel import Panel, marker_table, sample_table
+from genevalcli.genomic.formats.panel import Panel, sample_table, table_of_rows
 from genevalcli.io.files import checksum, opened, text_lines
 from genevalcli.machine import require_memory
 
@@ -36,9 +36,7 @@ def read_plink(path: Path) -> Panel:
             ) from None
         name = f"{chromosome}:{place}:{other}:{allele}" if name == "." else name
         markers.append((name, chromosome, place, allele, other))
-    names, *columns = list(zip(*markers, strict=True)) or [()] * 5
-    known = zip(("chromosome", "position", "allele", "other_allele"), columns, strict=True)
-    table = marker_table(str(bim), names, **dict(known))
+    table = table_of_rows(str(bim), markers)
     calls, digest = _read_bed(path, fam, bim, len(samples), len(table))
     checksums = {str(path): digest, str(fam): checksum(fam), str(bim): checksum(bim)}
     return Panel(samples, calls, table, checksums=checksums)

@@ -10,7 +10,7 @@ import numpy as np
 from genevalcli.errors import InputError, counted
 from genevalcli.genomic.calls import ALLELE, BLOCK_CELLS, NO_CALL, Calls
 from genevalcli.genomic.formats.coding import FAULTY, Coding
-from genevalcli.genomic.formats.panel import Panel, add_block, marker_table, sample_table
+from genevalcli.genomic.formats.panel import Panel, add_block, sample_table, table_of_rows
 from genevalcli.io.files import text_lines
 
 _ABSENT = -2  # An allele beyond a sample's ploidy. A missing one is -1.
@@ -68,9 +68,7 @@ def read_vcf(path: Path, binary: bool) -> Panel:
     finally:
         if reader:
             reader.close()
-    names, *columns = list(zip(*markers, strict=True)) or [()] * 5
-    known = zip(("chromosome", "position", "allele", "other_allele"), columns, strict=True)
-    table = marker_table(str(path), names, **dict(known))
+    table = table_of_rows(str(path), markers)
     parts += [Calls.from_units(np.array(rows))] if rows else []
     return Panel(samples, Calls.joined(parts, 0), table)
 
