@@ -315,3 +315,31 @@ def test_a_sentinel_cannot_hide_in_a_derived_column(tmp_path):
     derive = "data.derive.a=where(age == 9999, NA, age)"
     results = evaluate(tmp_path, derive, "model.covariates=a", records=records)
     assert_right(results, records=without(RECORDS, 1, 6))
+
+
+@pytest.mark.parametrize("keep", ["sex != 'm'", "'m' != sex", "sex not in ['m', 'castrated']"])
+def test_a_filter_on_a_mistyped_label_is_refused_unless_it_is_meant(tmp_path, clean_flock, keep):
+    setting = f'data.keep="{keep}"'
+    with pytest.raises(InputError, match="has 'm' in 'sex', but some have 'M'"):
+        evaluate(tmp_path, setting)
+    assert_same(evaluate(tmp_path, setting, "data.verbatim=sex"), clean_flock)
+
+
+def test_a_filter_may_allow_for_spellings_that_the_file_lacks(tmp_path, clean_flock):
+    keep = "data.keep=sex == 'M' or sex == 'm' or sex in ['F', 'f', 'unsexed']"
+    assert_same(evaluate(tmp_path, keep), clean_flock)
+
+
+def test_a_list_of_labels_takes_numbers_but_no_columns(tmp_path):
+    records = changed(RECORDS, "herd", {0: "-1", 1: "-1"})
+    results = evaluate(tmp_path, "data.keep=herd not in ['H9', -1]", records=records)
+    assert_right(results, records=without(records, 0, 1))
+    with pytest.raises(InputError, match="put every label of the list in quotes"):
+        evaluate(tmp_path, "data.keep=herd in ['H3', sex]")
+
+
+def test_variances_from_two_runs_in_one_file_are_refused(tmp_path):
+    rows = ["animal,weight,weight,6", "residual,weight,weight,14", "animal,weight,weight,7"]
+    (tmp_path / "earlier.csv").write_text("\n".join(["effect,trait1,trait2,estimate", *rows]))
+    with pytest.raises(InputError, match="line 4, column 'estimate': '7' differs from an earlier"):
+        evaluate(tmp_path, "model.variances=earlier.csv", "model.random.animal.variance=")

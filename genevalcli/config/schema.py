@@ -61,7 +61,7 @@ class Groups(Section):
 
 
 class Metafounders(Section):
-    codes: Names
+    codes: Annotated[Names, Field(min_length=1)]
     gamma: Annotated[Matrix | Estimate, word_or(("estimate",), Matrix, Matrix)] = "estimate"
 
 

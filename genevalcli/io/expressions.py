@@ -88,6 +88,17 @@ class Expression:
             values = self._value(self._tree, table, np.ones(len(table), bool), undefined)
         return np.where(undefined, np.inf, values)
 
+    def labels(self) -> dict[str, list[str]]:
+        """By column, the text that it is compared with."""
+        found: dict[str, list[str]] = {}
+        for node in ast.walk(self._tree):
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            items = [item for side in sides for item in getattr(side, "elts", [side])]
+            if texts := [self._label(item) for item in items if _is_text(item)]:
+                for side in filter(self._is_column, sides):
+                    found.setdefault(self._column(side), []).extend(texts)
+        return found
+
     def arithmetic(self) -> Operation | str | float:
         """The tree, for a caller that gives the names their values. Nothing may be missing."""
         return self._step(self._tree)
@@ -192,7 +203,7 @@ class Expression:
                 name, first = self._names[stand_in], arguments[0]
                 if name == "missing":
                     if self._is_column(first):
-                        return 1.0 * to_flags(self._labels(first, table).is_null())
+                        return 1.0 * to_flags(table.text(self._column(first)).is_null())
                     return 1.0 * np.isnan(value(first))
                 if name == "where":
                     test = value(first)
@@ -219,7 +230,7 @@ class Expression:
                 try:
                     value(left), value(right)
                 except InputError:
-                    same = pc.equal(self._labels(left, table), self._labels(right, table))
+                    same = pc.equal(table.text(self._column(left)), table.text(self._column(right)))
                     result = same.cast(pa.float64()).to_numpy(zero_copy_only=False)
                     return 1 - result if isinstance(operator, ast.NotEq) else result
         else:
@@ -228,8 +239,8 @@ class Expression:
         if any(isinstance(item, ast.Name) and item.id == "NA" for item in items):
             raise self._fault("nothing equals NA. Use missing(COLUMN).")
         if self._is_column(left) and any(map(_is_text, items)):
-            labels = self._labels(left, table)
-            wanted = pa.array([str(getattr(item, "value", "")) for item in items])
+            labels = table.text(self._column(left))
+            wanted = pa.array(list(map(self._label, items)))
             found, absent = to_flags(pc.is_in(labels, wanted)), to_flags(labels.is_null())
         elif isinstance(operator, ast.In | ast.NotIn):
             numbers = value(left)
@@ -244,8 +255,14 @@ class Expression:
     def _is_column(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self._names
 
-    def _labels(self, node: ast.AST, table: Table) -> pa.Array:
-        return table.text(self._names[getattr(node, "id", "")])
+    def _column(self, node: ast.AST) -> str:
+        return self._names[getattr(node, "id", "")]
+
+    def _label(self, node: ast.expr) -> str:
+        try:
+            return str(ast.literal_eval(node))
+        except ValueError:
+            raise self._fault("put every label of the list in quotes.") from None
 
 
 def _is_text(node: ast.AST) -> bool:

@@ -13,7 +13,7 @@ from genevalcli.io.expressions import Expression
 from genevalcli.io.faults import Faults
 from genevalcli.io.table import Table, match_name
 from genevalcli.model.repeats import identical_rows
-from genevalcli.model.screening import UsedColumns, screen
+from genevalcli.model.screening import UsedColumns, refuse_mistyped_labels, screen
 
 # `DataSource.read`, or a stand-in that takes its arguments and reads more or changes what it read.
 Reader = Callable[..., Table]
@@ -65,6 +65,7 @@ def _read(
         for name in expression.columns:
             if not table.has(name) and match_name(name, list(derive)[:index]) is None:
                 raise SettingError(expression.key, table.no_such_column(name))
+        refuse_mistyped_labels(table, expression, source)
 
     notes: list[Note] = []
     rows_read = len(table)

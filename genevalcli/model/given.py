@@ -14,6 +14,7 @@ from genevalcli.config.matrices import ROUNDING, checked_matrix
 from genevalcli.config.schema import Residual, Trait
 from genevalcli.config.sources import TableSource
 from genevalcli.errors import InputError, SettingError, listing
+from genevalcli.io.equal_rows import first_equal_row
 from genevalcli.io.output import RECORD
 from genevalcli.io.table import Table, match_name
 from genevalcli.model.covariances import CovariancePlan, completed
@@ -45,8 +46,15 @@ class EarlierVariances:
     def read(cls, source: TableSource, folder: Path) -> "EarlierVariances":
         names = ("effect", "trait1", "trait2", "estimate")
         table = source.read(folder, "variances", names)
-        labels = zip(*(table.text(name).to_pylist() for name in names[:3]), strict=True)
-        values = dict(zip(labels, table.numbers(names[3]), strict=True))
+        texts, estimates = [table.text(name) for name in names[:3]], table.numbers(names[3])
+        table.refuse(
+            np.abs(estimates - estimates[first_equal_row(texts)]) > 0,
+            names[3],
+            "differs from an earlier row's for the same effect and traits",
+            "Keep the rows of one run.",
+        )
+        labels = zip(*(one.to_pylist() for one in texts), strict=True)
+        values = dict(zip(labels, estimates, strict=True))
         curves, types, distributions, structure = {}, {}, {}, {}
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(Path(table.name).with_name(RECORD).read_bytes())

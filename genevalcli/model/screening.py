@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from genevalcli.compiled import Floats
 from genevalcli.config.schema import Config, DataSource
 from genevalcli.config.sources import RecordSource
-from genevalcli.errors import InputError, counted
+from genevalcli.errors import InputError, SettingError, counted
 from genevalcli.io.damage import refuse_damaged
 from genevalcli.io.expressions import Expression
 from genevalcli.io.faults import Faults, refuse
-from genevalcli.io.lookalikes import NO_VALUE, matching, refuse_respelt
+from genevalcli.io.labels import rows_among
+from genevalcli.io.lookalikes import NO_VALUE, matching, refuse_respelt, undecorated
 from genevalcli.io.table import Table, match_name, to_flags
 from genevalcli.model.needs import Need, animal_columns, individual_column
 
@@ -80,6 +81,24 @@ def screen(
                     and _is_numeric(table, name)
                 ):
                     faults.check(refuse_sentinels, table, name, [*source.real, *named])
+
+
+def refuse_mistyped_labels(table: Table, expression: Expression, source: RecordSource) -> None:
+    """Stop on a comparison with text that no row holds, if some hold nearly that."""
+    for column, written in expression.labels().items():
+        if not match_name(column, table.columns) or match_name(column, source.verbatim):
+            continue
+        asked, held = pa.array(written), table.text(column).unique().drop_null()
+        absent = asked.filter(rows_among(asked, held) < 0)
+        others = held.filter(rows_among(held, asked) < 0)
+        twins = rows_among(undecorated(absent), undecorated(others))
+        for at in np.flatnonzero(twins >= 0):
+            raise SettingError(
+                expression.key,
+                f"no row of {table.name} has '{absent[at]}' in '{column}', but some have "
+                f"'{others[twins[at]]}'. Spell it as the file does or, if they differ, give "
+                f"`verbatim: [{column}]` under `data`.",
+            )
 
 
 def _is_numeric(table: Table, name: str) -> bool:
