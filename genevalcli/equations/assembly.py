@@ -31,7 +31,9 @@ from genevalcli.linalg.symbolic import Analysis, offsets
 from genevalcli.model.form import RandomTerm
 
 
-class Layout(NamedTuple):
+class Grouping(NamedTuple):
+    """The groups of each pair of slots, and where their blocks lie in the factor."""
+
     slots: Longs2  # each one's width, whether it is random, features, first and end column
     columns: Longs2  # slot by slot: component, trait, feature, and number in the design
     pairs: Longs2  # the two slots, the first and end group, and where their sums begin
@@ -67,13 +69,13 @@ class RecordSums:
         pairs = np.array([(lead, other) for lead, others in leads for other in others])
         counts, features = np.array([len(one) for one in places]), np.array(slots)[pairs, 2]
         groups, self._starts = offsets(counts), offsets(counts * features.prod(axis=1))
-        self._layout = Layout(
+        self._grouping = Grouping(
             np.array(slots, np.int64),
             np.array(listed, np.int64),
             np.column_stack([pairs, groups[:-1], groups[1:], self._starts[:-1]]),
             *map(np.concatenate, (places, sides, strides, patterns)),
         )
-        sample = self._layout.places[:: max(1, groups[-1] // 10_000)]
+        sample = self._grouping.places[:: max(1, groups[-1] // 10_000)]
         cuts = np.quantile(sample, np.arange(1, threads) / threads).astype(np.int64)
         self._ranges = list(pairwise([0, *cuts, analysis.stored]))
         self._sums = np.empty(self._starts[-1])
@@ -101,7 +103,7 @@ class RecordSums:
         given = np.empty(0) if weights is None else np.ascontiguousarray(weights, float)
 
         def run(pair: int) -> None:
-            a, b = self._layout.pairs[pair, :2]
+            a, b = self._grouping.pairs[pair, :2]
             own = self._sums[self._starts[pair] : self._starts[pair + 1]]
             features = self._features[a], self._features[b]
             _sum_up(self._group_of[pair], self.design.columns.values, *features, given, own)
@@ -112,7 +114,7 @@ class RecordSums:
 
     def assemble(self, loadings: list[Floats2], precisions: Floats3, values: Floats) -> None:
         """Add each record's B'PB to the factor's values."""
-        given = self._layout, self._sums, self._padded(loadings), precisions, values
+        given = self._grouping, self._sums, self._padded(loadings), precisions, values
         spread(lambda places: _assemble(*given, *places), self._ranges, self._threads)
 
     def traces(
@@ -123,8 +125,8 @@ class RecordSums:
 
         def run(places: tuple[int, int]) -> tuple[Floats3, Floats2]:
             by_pattern = np.zeros(precisions.shape)
-            by_column = np.zeros((len(self._layout.columns), padded.shape[1]))
-            given = self._layout, self._sums, padded, precisions, values
+            by_column = np.zeros((len(self._grouping.columns), padded.shape[1]))
+            given = self._grouping, self._sums, padded, precisions, values
             _trace(*given, *places, by_pattern, by_column)
             return by_pattern + by_pattern.mT, by_column
 
@@ -190,16 +192,16 @@ def _sum_up(
 
 
 @helper
-def _place(layout: Layout, group: int, i: int, j: int) -> np.uint64:
+def _place(grouping: Grouping, group: int, i: int, j: int) -> np.uint64:
     """Of the entry between component i of the first slot and j of the second."""
-    along = layout.sides[group] < 0 or (layout.sides[group] == 0 and j > i)
+    along = grouping.sides[group] < 0 or (grouping.sides[group] == 0 and j > i)
     line, cell = (j, i) if along else (i, j)
-    return np.uint64(layout.places[group] + line * layout.strides[group] + cell)
+    return np.uint64(grouping.places[group] + line * grouping.strides[group] + cell)
 
 
 @kernel
 def _assemble(
-    layout: Layout,
+    grouping: Grouping,
     sums: Floats,
     loadings: Floats3,
     precisions: Floats3,
@@ -209,11 +211,11 @@ def _assemble(
 ) -> None:
     """For the blocks that begin between two places."""
     short_loops()
-    slots, columns, places = layout.slots, layout.columns, layout.places
+    slots, columns, places = grouping.slots, grouping.columns, grouping.places
     widest = loadings.shape[1]
     plain, half = np.zeros((widest, widest)), np.zeros((widest, widest))
-    for pair in range(len(layout.pairs)):
-        a, b, begin, end, at = _five(layout.pairs, pair)
+    for pair in range(len(grouping.pairs)):
+        a, b, begin, end, at = _five(grouping.pairs, pair)
         rows, loaded_a, features_a, first_a, end_a = _five(slots, a)
         cells, loaded_b, features_b, first_b, end_b = _five(slots, b)
         if rows == cells == end_a - first_a == end_b - first_b == 1:
@@ -221,15 +223,15 @@ def _assemble(
             precision = precisions[:, columns[first_a, 1], columns[first_b, 1]]
             for group in range(np.uint64(begin), np.uint64(end)):
                 if low <= places[group] < high:
-                    term = sums[np.uint64(at - begin) + group] * precision[layout.pattern[group]]
-                    twice = 2.0 if layout.sides[group] == 0 else 1.0
+                    term = sums[np.uint64(at - begin) + group] * precision[grouping.pattern[group]]
+                    twice = 2.0 if grouping.sides[group] == 0 else 1.0
                     values[np.uint64(places[group])] += twice * scale * term
             continue
 
         for group in range(begin, end):
             if not low <= places[group] < high:
                 continue
-            own, kind = at + (group - begin) * features_a * features_b, layout.pattern[group]
+            own, kind = at + (group - begin) * features_a * features_b, grouping.pattern[group]
             for this in range(np.uint64(first_a), np.uint64(end_a)):
                 i, trait = np.uint64(columns[this, 0]), np.uint64(columns[this, 1])
                 line = own + columns[this, 2] * features_b
@@ -244,14 +246,14 @@ def _assemble(
             for i in range(np.uint64(rows)):
                 for j in range(np.uint64(cells)):
                     term = _dot(half.T, j, loadings[a], i, rows) if loaded_a else half[i, j]
-                    twice = 2.0 if layout.sides[group] == 0 and i == j else 1.0
-                    values[_place(layout, group, np.int64(i), np.int64(j))] += twice * term
+                    twice = 2.0 if grouping.sides[group] == 0 and i == j else 1.0
+                    values[_place(grouping, group, np.int64(i), np.int64(j))] += twice * term
                     plain[i, j] = 0.0
 
 
 @kernel
 def _trace(
-    layout: Layout,
+    grouping: Grouping,
     sums: Floats,
     loadings: Floats3,
     precisions: Floats3,
@@ -263,12 +265,12 @@ def _trace(
 ) -> None:
     """With Z a block of the inverse, its part in the records' B C⁻¹ B' is Λa Z Λb'."""
     short_loops()
-    slots, columns, places = layout.slots, layout.columns, layout.places
+    slots, columns, places = grouping.slots, grouping.columns, grouping.places
     widest = loadings.shape[1]
     inverse, both = np.zeros((widest, widest)), np.zeros((widest, widest))
     left, right = np.zeros((widest, widest)), np.zeros((widest, widest))
-    for pair in range(len(layout.pairs)):
-        a, b, begin, end, at = _five(layout.pairs, pair)
+    for pair in range(len(grouping.pairs)):
+        a, b, begin, end, at = _five(grouping.pairs, pair)
         rows, loaded_a, features_a, first_a, end_a = _five(slots, a)
         cells, loaded_b, features_b, first_b, end_b = _five(slots, b)
         if rows == cells == end_a - first_a == end_b - first_b == 1:
@@ -277,7 +279,7 @@ def _trace(
                 if low <= places[group] < high:
                     term, kind = (
                         sums[at + group - begin] * values[places[group]],
-                        layout.pattern[group],
+                        grouping.pattern[group],
                     )
                     by_pattern[kind, this, that] += term * loadings[a, 0, 0] * loadings[b, 0, 0]
                     total += term * precisions[kind, this, that]
@@ -288,10 +290,10 @@ def _trace(
         for group in range(begin, end):
             if not low <= places[group] < high:
                 continue
-            own, kind = at + (group - begin) * features_a * features_b, layout.pattern[group]
+            own, kind = at + (group - begin) * features_a * features_b, grouping.pattern[group]
             for i in range(np.uint64(rows)):
                 for j in range(np.uint64(cells)):
-                    inverse[i, j] = values[_place(layout, group, np.int64(i), np.int64(j))]
+                    inverse[i, j] = values[_place(grouping, group, np.int64(i), np.int64(j))]
             for i in range(np.uint64(rows)):
                 for j in range(np.uint64(cells)):
                     left[i, j] = right[i, j] = inverse[i, j]

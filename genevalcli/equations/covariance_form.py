@@ -7,15 +7,16 @@ among the recorded levels. Several traits become single ones by the canonical tr
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import block_diag, solve_triangular
 
-from genevalcli.compiled import Flags, Floats, Floats2, Floats3, Longs
+from genevalcli.compiled import Floats, Floats2, Floats3, Longs
 from genevalcli.equations.canonical import CanonicalEquations, transformable
-from genevalcli.equations.design import Design
+from genevalcli.equations.design import Design, design_matrix
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
 from genevalcli.linalg.cholesky import Factor
@@ -56,9 +57,11 @@ class CovarianceForm:
         self.levels, self.values = levels[self.order], values[self.order, None]
         self.others = np.setdiff1d(np.arange(term.levels), levels)
         self.covariance = _whole_matrix(term.relationship)
-        fixed, pinned = _fixed_design(model)
-        self.free = np.flatnonzero(~pinned)
-        self.fixed = fixed[self.order][:, self.free]
+        # The first trait's rows and equations stand for all.
+        traits = model.response.shape[1]
+        pinned = np.concatenate([one.pinned.ravel() for one in model.fixed])
+        self.free = np.flatnonzero(~pinned[::traits])
+        self.fixed = design_matrix(replace(model, random=[]))[self.order][:, traits * self.free]
 
         own = self.covariance
         if len(self.others) or (values != 1).any():
@@ -99,23 +102,6 @@ def _whole_matrix(relationship: Dense) -> Floats2:
             covariance = factor @ factor.T
     apart = relationship.variances[len(covariance) :]
     return block_diag(covariance, np.diag(apart)) if len(apart) else covariance
-
-
-def _fixed_design(model: Model) -> tuple[sp.csr_array, Flags]:
-    """Of the first trait, by record and its own equations, and which of those are pinned."""
-    count, traits = model.response.shape
-    parts, pinned = [], []
-    for term in model.fixed:
-        width = term.width // traits  # Covariates are further components of a term.
-        part = sp.csr_array((count, term.levels * width))
-        for one in term.columns:
-            if one.trait == 0:
-                values = np.ones(count) if one.values is None else one.values
-                places = np.arange(count), width * term.slots[one.slot] + one.component
-                part += sp.csr_array((values, places), shape=part.shape)
-        parts.append(part)
-        pinned.append(term.pinned[:, :width].ravel())
-    return sp.hstack(parts, format="csr"), np.concatenate(pinned)
 
 
 class _Solver(Factor):

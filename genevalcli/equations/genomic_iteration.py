@@ -20,6 +20,7 @@ import numpy as np
 
 from genevalcli.compiled import Floats, Floats2, Floats3
 from genevalcli.equations.iteration import Iteration
+from genevalcli.equations.places import main_classes
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model, RandomTerm, Term
 from genevalcli.model.implicit import Implicit, ImplicitGenotyped
@@ -91,7 +92,7 @@ class GenomicEquations:
                 self.terms.append(_Term(system, index, genotyped, own, carried))
                 self.carrying[stop - size : stop], end = True, carried.stop
 
-        main = int(np.argmax([term.levels for term in model.fixed]))
+        main = main_classes(model)
         self.main, free = slice(*starts[main : main + 2]), ~model.fixed[main].pinned
         blocks = _information(system, model.fixed[main], slice(None), True)
         both, eye = free[:, :, None] & free[:, None, :], np.eye(free.shape[1])

@@ -50,7 +50,7 @@ class _Family(NamedTuple):
     depth: Indices
 
 
-def root_of(term: Term) -> SparseRows | None:
+def whole_root(term: Term) -> SparseRows | None:
     """F, if the term's precision is F'F and nothing more."""
     relationship = term.relationship if isinstance(term, RandomTerm) else None
     if relationship and type(relationship).add_product is RootedRelationship.add_product:
@@ -61,7 +61,7 @@ def root_of(term: Term) -> SparseRows | None:
 
 def is_opaque(term: Term) -> bool:
     """Whether its precision is known only as a product, with the levels in the model's order."""
-    return isinstance(term, RandomTerm) and root_of(term) is None
+    return isinstance(term, RandomTerm) and whole_root(term) is None
 
 
 def is_dense(term: Term) -> bool:
@@ -69,10 +69,15 @@ def is_dense(term: Term) -> bool:
     return term.levels == 1 or (isinstance(term, RandomTerm) and term.mapping is not None)
 
 
+def main_classes(model: Model) -> int:
+    """The fixed term that makes the contemporary groups."""
+    return int(np.argmax([term.levels for term in model.fixed]))
+
+
 def find_places(model: Model, pieces: int) -> Places:
     terms = model.terms
     sparse = [term for term in model.random if not is_dense(term)]
-    anchor = max(model.fixed, key=lambda term: term.levels)
+    anchor = model.fixed[main_classes(model)]
     main = max(sparse, key=lambda term: term.relationship.multiplications, default=anchor)
     classes, count = anchor.slots[0], anchor.levels
     if count < PLACES_PER_PIECE * pieces:
@@ -85,7 +90,7 @@ def find_places(model: Model, pieces: int) -> Places:
             _first_homes(slot, classes, home)
         recorded = home != NOWHERE
         family = _Family(np.arange(term.levels, dtype=np.uint32), *np.zeros((2, term.levels), "u4"))
-        _settle(root_of(term) or SparseRows.none(), home, family)
+        _settle(whole_root(term) or SparseRows.none(), home, family)
         return home, recorded, family
 
     homes, recorded, families = zip(*in_parallel(settled, terms), strict=True)
@@ -95,7 +100,7 @@ def find_places(model: Model, pieces: int) -> Places:
     levels = in_parallel(lambda home: number[home], homes)
     # All of an animal's records go with it, unless it is a sire with progeny everywhere.
     records = levels[chief][main.slots[0]] if main.levels >= count else number[classes]
-    roots = map(root_of, terms)
+    roots = map(whole_root, terms)
     rows = [
         own[len(own) - (len(root.starts) - 1 if root else 0) :]
         for own, root in zip(levels, roots, strict=True)
@@ -134,7 +139,7 @@ def crossing_levels(model: Model, places: Places, piece: Indices) -> list[Flags]
         own, found = piece[levels], np.zeros(term.levels, bool)
         for slot in term.slots:
             _mark_crossing(np.zeros(0, np.uint32), slot, of_record, own, found)
-        if root := root_of(term):
+        if root := whole_root(term):
             _mark_crossing(root.starts, root.columns, piece[rows], own, found)
         return found
 

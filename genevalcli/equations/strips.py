@@ -16,7 +16,7 @@ from genevalcli.equations.places import (
     crossing_levels,
     is_dense,
     is_opaque,
-    root_of,
+    whole_root,
 )
 from genevalcli.machine import granted_threads, in_parallel
 from genevalcli.model.form import Model, Term
@@ -198,7 +198,7 @@ class Layout:
 
     def roots(self, model: Model) -> SparseRows:
         """The rows of all terms' roots, one term after another."""
-        roots = [root_of(term) or SparseRows.none() for term in model.terms]
+        roots = [whole_root(term) or SparseRows.none() for term in model.terms]
         lengths = [np.diff(one.starts)[order] for one, order in zip(roots, self.rows, strict=True)]
         for own in lengths:
             np.maximum(own, TRIO if own.sum() > 2 * len(own) else 0, out=own)

@@ -23,8 +23,8 @@ SHORTEST, LONGEST = 1500, 3000
 
 
 @dataclass(frozen=True)
-class Stage:
-    """Its matrices start with the `width` components that it absorbs."""
+class Elimination:
+    """One stage. Its matrices start with the `width` components that it absorbs."""
 
     term: int
     width: int
@@ -100,7 +100,7 @@ class Absorption:
             i, j = np.tril_indices(len(before))
             arrivals = np.where(before[j] < held[0], -1, place[i] * (place[i] + 1) // 2 + place[j])
             places = [np.searchsorted(held, same) for same in zip(*born, strict=True)]
-            self.stages.append(Stage(slot.term, widths[at], len(held), arrivals, places))
+            self.stages.append(Elimination(slot.term, widths[at], len(held), arrivals, places))
             before = held
 
     def _batch(

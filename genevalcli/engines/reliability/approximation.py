@@ -12,7 +12,7 @@ from genevalcli.engines.reliability.drift import drifts, shared_errors
 from genevalcli.engines.reliability.genomic.errors import add_genotypes, by_pedigree
 from genevalcli.engines.reliability.genomic.reduced import reduced_cost
 from genevalcli.engines.reliability.propagation import error_covariances
-from genevalcli.engines.reliability.rows import main_classes
+from genevalcli.equations.places import main_classes
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model, RandomTerm
 from genevalcli.model.relationship import RootedRelationship

@@ -15,10 +15,11 @@ import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.reliability.genomic.errors import by_pedigree
-from genevalcli.engines.reliability.rows import main_classes, record_slots
+from genevalcli.engines.reliability.rows import record_slots
 from genevalcli.equations.design import Design
 from genevalcli.equations.draws import related_draws
 from genevalcli.equations.iterative import IterativeSolver
+from genevalcli.equations.places import main_classes
 from genevalcli.equations.system import System
 from genevalcli.model.form import Model, RandomTerm
 from genevalcli.model.spectral import in_spectral_form

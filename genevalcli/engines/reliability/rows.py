@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from genevalcli.compiled import Floats, Floats2, Ints, Longs
+from genevalcli.equations.places import main_classes
 from genevalcli.model.form import Column, Model, RandomTerm, Term
 from genevalcli.model.relationship import RootedRelationship
 
@@ -88,11 +89,6 @@ def tables_of(model: Model, ancestries: dict[int, Ancestry]) -> list[list[Slot]]
         nobody = Slot(index, np.zeros(0, np.int32))
         tables.append(_with_parents(model, [nobody], nobody, ancestries[index]))
     return [_in_order_of_absorption(model, table) for table in tables if table]
-
-
-def main_classes(model: Model) -> int:
-    """The fixed term that makes the contemporary groups."""
-    return int(np.argmax([term.levels for term in model.fixed]))
 
 
 def _uncertain_fixed(model: Model, observations: int) -> list[int]:
