@@ -4,7 +4,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from populations import random_covariance
 
-from genevalcli.linalg import dense, ordering, schedule
+from genevalcli.linalg import dense, ordering, schedule, symbolic
 from genevalcli.linalg.cholesky import Factor
 from genevalcli.linalg.ordering import fill_reducing_order
 from genevalcli.linalg.rank import LeastSquares
@@ -39,8 +39,10 @@ def random_system(seed, nodes, degree, largest):
         (80, 3, 12),
     ],
 )
-@pytest.mark.parametrize("threads", [1, 3])
-def test_factor_agrees_with_dense_algebra(nodes, degree, largest, threads, monkeypatch):
+@pytest.mark.parametrize(("threads", "listed"), [(1, True), (3, True), (2, False)])
+def test_factor_agrees_with_dense_algebra(nodes, degree, largest, threads, listed, monkeypatch):
+    if not listed:  # As in a factor too large for 32-bit places.
+        monkeypatch.setattr(symbolic, "LISTED_HEIGHT", 0)
     monkeypatch.setattr(schedule, "LEAST_SECONDS", 0)
     monkeypatch.setattr(schedule, "TALL", 30)
     monkeypatch.setattr(schedule, "BAND_ENTRIES", 5000)
@@ -94,6 +96,9 @@ def test_ordering_keeps_a_grid_sparse_and_honours_last(monkeypatch):
     assert sorted(order) == list(range(3600))
     monkeypatch.setattr(ordering, "LEAST_EDGES", 100)
     with using_threads(3):
+        assert list(fill_reducing_order(grid, sizes, last)) == list(order)
+    with monkeypatch.context() as patch:  # As where METIS's own entry is hidden.
+        patch.setattr(ordering.ctypes, "CDLL", lambda _: None)
         assert list(fill_reducing_order(grid, sizes, last)) == list(order)
     assert list(order[-2:]) == [0, 1]
     assert analyse(grid, sizes).stored < 0.8 * 3600 * 60  # The natural order fills the band.
