@@ -24,8 +24,8 @@ from genevalcli.engines.reml.fitting import (
     forecast_reml,
     searched,
     solves_again,
+    starting_point,
 )
-from genevalcli.engines.reml.identification import refuse_unidentified
 from genevalcli.engines.reml.likelihood import likelihood_of
 from genevalcli.engines.reml.uncertainty import describe_optimum
 from genevalcli.equations.design import Design
@@ -81,12 +81,7 @@ def two_step(
     kind = SampledAlternation if linear.heavy_tailed else Alternation
     search = kind(stages, likelihood, options, saved)
     del linear
-    if saved:
-        start, first = likelihood.evaluate(saved["theta"]), int(saved["iteration"])
-    else:
-        start, first = likelihood.evaluate(likelihood.parameters.start), 1
-        refuse_unidentified(likelihood, start)
-
+    start, first = starting_point(likelihood, saved)
     start = search.follow(start, 0 if saved else 100)
     rounds = islice(search.rounds(start), max(options.max_iterations - first, 0) + 1)
     with progress("REML iteration", every_step=True) as report:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints, State
+from genevalcli.checkpoints import NO_CHECKPOINTS, Checkpoints, Restored, State
 from genevalcli.compiled import Floats2
 from genevalcli.engines.blup import (
     BlupOptions,
@@ -127,14 +127,9 @@ def reml(
     forecast, design = _forecast_search(model, whole, options), Design(model)
     require_fit(forecast, model)
     likelihood, analysis = _likelihood(model, design, forecast, restricted)
-    search = Search(likelihood, options.algorithm)
-    if saved := checkpoints.restored(PART):
-        # The saved round is done again, since that is what gives the next step.
-        start, first = likelihood.evaluate(saved["theta"]), int(saved["iteration"])
-        search.algorithm = "ai" if saved["newton"] else "em"
-    else:
-        start, first = likelihood.evaluate(likelihood.parameters.start), 1
-        refuse_unidentified(likelihood, start)
+    saved = checkpoints.restored(PART)
+    search = Search(likelihood, "ai" if saved and saved["newton"] else options.algorithm)
+    start, first = starting_point(likelihood, saved)
 
     if _saves_inversions(options, analysis or forecast.solver) and not model.residual.serial:
         if not has_one_ratio(model):
@@ -179,6 +174,15 @@ def reml(
         warnings=fit.warnings + [unfinished] * (not last.converged),
     )
     return fit, Optimum(likelihood, last)
+
+
+def starting_point(likelihood: Likelihood, saved: Restored | None) -> tuple[Point, int]:
+    """With its iteration. A saved round is done again, since that is what gives the next step."""
+    if saved:
+        return likelihood.evaluate(saved["theta"]), int(saved["iteration"])
+    start = likelihood.evaluate(likelihood.parameters.start)
+    refuse_unidentified(likelihood, start)
+    return start, 1
 
 
 def effects_at(optimum: Optimum, variances: Variances, final_solve: BlupOptions) -> Fit:
