@@ -1,13 +1,8 @@
 """The components of breeding_values.csv, by the names that follow `ebv_`."""
 
-import numpy as np
-
-from genevalcli.compiled import Floats
-from genevalcli.engines.fit import Fit
 from genevalcli.errors import Key, SettingError, suggestion
 from genevalcli.io.table import match_name
 from genevalcli.model.building import Description
-from genevalcli.model.form import Model
 from genevalcli.results.effect_tables import column_prefixes
 
 
@@ -24,10 +19,3 @@ def named(name: str, known: list[str], key: Key) -> str:
     if (found := match_name(name, known)) is None:
         raise SettingError(key, f"there is no breeding value '{name}'. {suggestion(name, known)}")
     return found
-
-
-def genetic_sds(model: Model, fit: Fit, at: int) -> Floats:
-    """Of an effect's outputs."""
-    term, variances = model.random[at], fit.variances
-    own = np.diag(term.outputs @ variances.matrices[at] @ term.outputs.T)
-    return np.sqrt(np.maximum(own, 0) * np.mean(term.covariance.inflation(variances.dfs.get(at))))

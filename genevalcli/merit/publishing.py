@@ -14,16 +14,16 @@ from genevalcli.config.schema import Config
 from genevalcli.engines.fit import Estimates, Fit
 from genevalcli.engines.tallies.requests import Requests
 from genevalcli.errors import Key, SettingError
+from genevalcli.io.output import with_gaps
 from genevalcli.merit.base import Base, planned_base
-from genevalcli.merit.components import components, genetic_sds
+from genevalcli.merit.components import components
 from genevalcli.merit.index import Index, planned_index
 from genevalcli.merit.relatives import parent_averages, progeny_counts
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.model.random import tally
-from genevalcli.results.earlier import published_values
-from genevalcli.results.effect_tables import column_prefixes
-from genevalcli.results.variance_tables import with_gaps
+from genevalcli.results.effect_tables import column_prefixes, genetic_variances
+from genevalcli.results.genetic_base import published_values
 
 INDEX_TABLE = "selection_index"
 
@@ -157,13 +157,16 @@ class Published:
         """By animal."""
         return self.fit.solutions.random[at].values[self.description.effects[at].levels.shown]
 
+    def _genetic_sds(self, at: int) -> Floats:
+        return np.sqrt(genetic_variances(self.model, self.fit, at))
+
     def _rank(self, sheet: "_Sheet") -> tuple[pa.Table, dict[str, Any]]:
         parts, record = [], {}
         for index in self.asked.indices:
             effect, names = self.description.effects[index.effect], self._names(index.effect)
             own = effect.outputs.index(index.name)
             name, rows = names[own], index.candidates.rows
-            sds = genetic_sds(self.model, self.fit, index.effect)
+            sds = self._genetic_sds(index.effect)
             # Full sibs without records are equal but for rounding, and share their rank.
             values = np.round(self._values(index.effect)[rows, own] / (sds[own] or 1), 10)
             ranks = np.zeros(len(effect.levels.labels), np.int64)
@@ -190,7 +193,7 @@ class Published:
             share = self.description.effects[at].genetic_multiple ** 0.5 / 2
             transmitted |= dict.fromkeys(names, share)
             if base.settings.rescale:
-                own = base.scales(at, names, values, genetic_sds(self.model, self.fit, at))
+                own = base.scales(at, names, values, self._genetic_sds(at))
                 scales |= dict(zip(names, own.tolist(), strict=True))
         record, made = base.record(shifts, scales, transmitted), {}
         for name, shift in shifts.items():

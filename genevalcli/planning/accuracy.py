@@ -11,9 +11,8 @@ from genevalcli.equations.system import System
 from genevalcli.io.labels import rows_among
 from genevalcli.io.output import with_gaps
 from genevalcli.merit.chosen import recorded
-from genevalcli.merit.components import genetic_sds
 from genevalcli.preparation import Prepared
-from genevalcli.results.effect_tables import column_prefixes
+from genevalcli.results.effect_tables import column_prefixes, genetic_variances
 
 
 class Accuracy:
@@ -31,7 +30,7 @@ class Accuracy:
         self._priors, self._unexplained = [], []
         for at in self._prefixes:
             shown, term = self._description.effects[at].levels.shown, self._model.random[at]
-            variances = genetic_sds(self._model, published.fit, at) ** 2
+            variances = genetic_variances(self._model, published.fit, at)
             priors = np.outer(term.relationship.variances[shown], variances)
             self._priors.append(np.where(priors > 0, priors, np.nan))
             errors = published.fit.solutions.random[at].errors[shown]

@@ -18,7 +18,7 @@ from genevalcli.model.building import Known, build_model
 from genevalcli.model.needs import needs
 from genevalcli.model.records import read_records
 from genevalcli.preparation import Prepared, prepare_model
-from genevalcli.validation.partial import bare_config, refuse_structure, variance_settings
+from genevalcli.validation.settings import bare_config, refuse_structure, variance_settings
 from genevalcli.validation.variances import in_internal_units
 
 YES, NO = r"1(?:[.,]0*)?|x|y|yes|t|true", r"0(?:[.,]0*)?|-|n|no|f|false"

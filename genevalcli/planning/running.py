@@ -23,7 +23,8 @@ from genevalcli.planning.information import Information
 from genevalcli.planning.precision import Precision
 from genevalcli.planning.replicates import default_count, fit_replicates
 from genevalcli.planning.summary import summary
-from genevalcli.results.findings import Findings, inputs_record, publishing
+from genevalcli.results.accounts import inputs_record
+from genevalcli.results.findings import Findings, publishing
 from genevalcli.results.record import run_counts
 from genevalcli.validation.replicates import response_units
 
@@ -102,7 +103,7 @@ def simulate_design(
                 "seed": seed,
                 "warnings": warnings + precision.warnings(),
                 "counts": run_counts(prepared.model, prepared.description),
-                **inputs_record(loaded.config, prepared.description),
+                **inputs_record(loaded.config, prepared.description.checksums),
                 "seconds": clock.seconds(),
             }
             return publish(tables, record, summary(tables, record))

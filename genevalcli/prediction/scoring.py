@@ -1,7 +1,6 @@
 """One prediction from start to end."""
 
 import os
-import textwrap
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -26,9 +25,10 @@ from genevalcli.prediction.frequencies import check_frequencies
 from genevalcli.prediction.matching import Match, match_markers
 from genevalcli.prediction.relatives import remainders
 from genevalcli.prediction.stored import StoredMarkers
-from genevalcli.results.earlier import published_values
 from genevalcli.results.findings import Findings, publishing
 from genevalcli.results.finished import FinishedRun, RunLike
+from genevalcli.results.genetic_base import published_values
+from genevalcli.results.wording import warning_lines, wrapped
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -205,14 +205,12 @@ def _summary(stored: StoredMarkers, record: dict[str, Any]) -> str:
         f"{counts['markers_used']:,} of the {len(stored):,} markers of {stored.run.name}."
     ]
     lines += [f"  {count:,} {note}" for note, count in counts["notes"].items()]
-    texts = [f"Warning: {text}" for text in record["warnings"]]
     if counts["without_pedigree"] and stored.pedigree_settings:
         pairs = zip(stored.traits, stored.by_trait("non_marker_sd"), strict=True)
         sds = listing([f"{sd:.3g} in {trait}" for trait, sd in pairs if sd])
-        texts.insert(
-            0,
+        lines += wrapped(
             f"For {counted(counts['without_pedigree'], 'animal')}, some or all of what groups and "
             f"the pedigree add to the markers is left out. That part has an SD of {sds}. Give "
-            "their parents with --pedigree FILE.",
+            "their parents with --pedigree FILE."
         )
-    return "\n".join(lines + [textwrap.fill(one, 100, subsequent_indent="  ") for one in texts])
+    return "\n".join(lines + warning_lines(record))

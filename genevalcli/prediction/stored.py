@@ -13,8 +13,8 @@ from genevalcli.inference.markers.names import EFFECTS, FORMAT_VERSION
 from genevalcli.io.equal_rows import first_of_each
 from genevalcli.io.labels import encode
 from genevalcli.io.table import to_flags
-from genevalcli.results.earlier import base_shifts
 from genevalcli.results.finished import AS_WRITTEN, FinishedRun
+from genevalcli.results.genetic_base import base_shifts
 
 LABELS = ("marker", "allele", "other_allele")
 

@@ -14,8 +14,8 @@ from genevalcli.io.hashing import encode_ids
 from genevalcli.io.labels import rows_among
 from genevalcli.io.lookalikes import undecorated
 from genevalcli.io.table import Table, match_name
-from genevalcli.results.earlier import base_shifts
 from genevalcli.results.finished import VALUES, FinishedRun
+from genevalcli.results.genetic_base import base_shifts
 
 PARENTS = ("sire", "dam", "mgs")
 

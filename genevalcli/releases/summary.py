@@ -1,6 +1,5 @@
 """Two releases side by side, for a person to read."""
 
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from genevalcli.errors import counted
 from genevalcli.inference.comparison import comparison_text
+from genevalcli.results.wording import warning_lines
 
 SHOWN = 10
 FORMATS = {
@@ -33,9 +33,8 @@ def summary(tables: Mapping[str, pa.Table], record: dict[str, Any]) -> str:
         causes = ["other parents" if one else "" for one in moved["other_parents"].to_pylist()]
         shown = moved.select(["animal", "trait", *MOVED_FORMATS]).append_column("", [causes])
         blocks[-1] += f" The furthest:\n{comparison_text(shown, False, MOVED_FORMATS).rstrip()}"
-    notes = [f"Warning: {text}" for text in record["warnings"]]
+    notes = warning_lines(record)
     if record["passed"] is not None:
         notes.append("Every limit is kept." if record["passed"] else "HOLD THIS RELEASE.")
-    blocks.append("\n".join(textwrap.fill(one, 100, subsequent_indent="  ") for one in notes))
-    blocks[-1] += "".join(f"\n  {text}" for text in record["broken"])
+    blocks.append("\n".join(notes + [f"  {text}" for text in record["broken"]]))
     return "\n\n".join(filter(None, blocks))

@@ -28,10 +28,17 @@ def ending(config: Config, converged: bool) -> dict[str, Any]:
     }
 
 
-def provenance(config: Config, checksums: dict[str, str]) -> dict[str, Any]:
+def inputs_record(config: Config, checksums: dict[str, str]) -> dict[str, Any]:
+    """The settings and the files that went in."""
     return {
         "config": config.model_dump(mode="json", fallback=lambda _: "(DataFrame)"),
         "checksums": {name: f"sha256:{digest}" for name, digest in checksums.items()},
+    }
+
+
+def provenance(config: Config, checksums: dict[str, str]) -> dict[str, Any]:
+    return {
+        **inputs_record(config, checksums),
         "versions": {"geneval": VERSION, "python": platform.python_version()}
         | {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules},
     }

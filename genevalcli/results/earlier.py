@@ -4,7 +4,6 @@ import json
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,27 +21,13 @@ from genevalcli.model.form import Model, RandomTerm
 from genevalcli.model.random import RandomEffectOf
 from genevalcli.model.relationship import RootedRelationship
 from genevalcli.results.effect_tables import column_prefixes, groups_name
+from genevalcli.results.genetic_base import base_shifts
 
 KEYS = ("effect", "level", "trait")
 # New animals start at their parents' average, down through this many new generations.
 NEW_GENERATIONS = 3
 
 log = logging.getLogger(__name__)
-
-
-def base_shifts(record: dict[str, Any]) -> dict[str, float]:
-    """By component: what a run's `base` took from the model's solutions to give `ebv_X`."""
-    return (record.get("genetic_base") or {}).get("shift", {})
-
-
-def published_values(base: dict[str, Any] | None, name: str, values: Floats) -> dict[str, Floats]:
-    """A component's `rbv_` and `pta_` columns, from its `ebv_` and the record's `genetic_base`."""
-    base, columns = base or {}, {}
-    if name in base.get("scale", ()):
-        columns[f"rbv_{name}"] = base["mean"] + (base["scale"][name] or np.nan) * values
-    if name in base.get("transmitting", ()):
-        columns[f"pta_{name}"] = base["transmitting"][name] * values
-    return columns
 
 
 def earlier_effects(folder: Path, model: Model, description: Description) -> list[Floats2] | None:

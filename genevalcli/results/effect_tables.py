@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 
 from genevalcli.compiled import Floats, Longs
 from genevalcli.engines.fit import Estimates, Fit
+from genevalcli.io.output import with_gaps
 from genevalcli.machine import in_parallel
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.model.random import RandomEffectOf
 from genevalcli.results.accounts import record_notes
-from genevalcli.results.variance_tables import with_gaps
 
 _TEXT, _NUMBER = pa.string(), pa.float64()
 EFFECTS = pa.schema(
@@ -62,6 +62,13 @@ def column_prefixes(description: Description) -> dict[int, str]:
     return {at: "" if at == min(genetic) else f"{name}_" for at, name in genetic.items()}
 
 
+def genetic_variances(model: Model, fit: Fit, at: int) -> Floats:
+    """Of an effect's outputs."""
+    term, variances = model.random[at], fit.variances
+    own = np.diag(term.outputs @ variances.matrices[at] @ term.outputs.T)
+    return np.maximum(own, 0) * np.mean(term.covariance.inflation(variances.dfs.get(at)))
+
+
 def _breeding_values(model: Model, description: Description, fit: Fit) -> pa.Table:
     genetic = column_prefixes(description)
     effects = [description.effects[index] for index in genetic]
@@ -77,8 +84,7 @@ def _breeding_values(model: Model, description: Description, fit: Fit) -> pa.Tab
         levels, row = effect.levels, None
         if levels.labels is not columns["animal"]:
             row = pc.index_in(columns["animal"], levels.labels)
-        variances = np.diag(term.outputs @ fit.variances.matrices[index] @ term.outputs.T)
-        variances = variances * np.mean(term.covariance.inflation(fit.variances.dfs.get(index)))
+        variances = genetic_variances(model, fit, index)
         errors = None if estimates.error_variances is None else estimates.errors
         empty = pa.nulls(len(levels.shown), _NUMBER)
         for at, output in enumerate(effect.outputs):

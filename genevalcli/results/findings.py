@@ -7,10 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from genevalcli.config.schema import Config
 from genevalcli.io.folder import claimed
 from genevalcli.io.output import Inputs, check_folder, results_folder, write_record, write_tables
-from genevalcli.model.building import Description
 from genevalcli.results.collection import Results
 from genevalcli.version import VERSION
 
@@ -29,14 +27,6 @@ class Findings(Results):
 
     def __repr__(self) -> str:
         return self.summary
-
-
-def inputs_record(config: Config, description: Description) -> dict[str, Any]:
-    """What a record says of the settings and the files that went in."""
-    return {
-        "config": config.model_dump(mode="json", fallback=lambda _: "(DataFrame)"),
-        "checksums": {name: f"sha256:{digest}" for name, digest in description.checksums.items()},
-    }
 
 
 Publish = Callable[[dict[str, pa.Table], dict[str, Any], str], Findings]

@@ -1,11 +1,12 @@
 """What the closing summary says of the markers' effects."""
 
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from genevalcli.results.wording import wrapped
 
 MOST_TRAITS = 6
 
@@ -14,8 +15,7 @@ def marker_lines(tables: Mapping[str, pa.Table], record: dict[str, Any]) -> list
     if not (markers := record.get("markers")):
         return []
     if not markers["tests"]:
-        text = f"Marker effects have no p-values: {markers['why_untested']}"
-        return textwrap.wrap(text, 100, subsequent_indent="  ")
+        return wrapped(f"Marker effects have no p-values: {markers['why_untested']}")
     table, threshold = tables["marker_effects"], markers["threshold"]
     lines = [f"Markers with p < {threshold:.2g}, which is 0.05 over their number"]
     for trait in list(markers["inflation"])[:MOST_TRAITS]:

@@ -1,4 +1,4 @@
-"""What the summaries of all kinds of run share."""
+"""What the summaries of all commands share."""
 
 import textwrap
 from pathlib import Path
@@ -7,15 +7,22 @@ from typing import Any
 
 def closed(blocks: list[list[str]], record: dict[str, Any], folder: Path | None) -> str:
     """Blocks of lines, then the run's warnings and where its files are."""
-    blocks.append(
-        [
-            textwrap.fill(f"Warning: {text}", 100, subsequent_indent="  ")
-            for text in record["warnings"]
-        ]
-    )
+    blocks.append(warning_lines(record))
     if folder:
         blocks.append([f"Results are in {folder} ({record['seconds']['total']:.1f} s)."])
+    return paragraphs(blocks)
+
+
+def paragraphs(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def wrapped(*sentences: str) -> list[str]:
+    return [textwrap.fill(one, 100, subsequent_indent="  ") for one in sentences]
+
+
+def warning_lines(record: dict[str, Any]) -> list[str]:
+    return wrapped(*(f"Warning: {text}" for text in record["warnings"]))
 
 
 def count_lines(counts: dict[str, Any]) -> list[str]:

@@ -22,14 +22,21 @@ from genevalcli.jobs import Clock, output_folder, thread_limit
 from genevalcli.model.needs import individual_column
 from genevalcli.model.records import read_records
 from genevalcli.preparation import Prepared, prepare_model
+from genevalcli.results.accounts import inputs_record
 from genevalcli.results.effect_tables import column_prefixes
-from genevalcli.results.findings import Findings, inputs_record, publishing
-from genevalcli.validation import partial
+from genevalcli.results.findings import Findings, publishing
 from genevalcli.validation.focal import Focal, Validated, validated_effects
 from genevalcli.validation.intervals import statistics_table
 from genevalcli.validation.lr import lr_statistics
+from genevalcli.validation.partial import partial_model
 from genevalcli.validation.predictive import predictive_statistics
 from genevalcli.validation.replicates import Replicates, Values
+from genevalcli.validation.settings import (
+    bare_config,
+    estimating_again,
+    has_seen_the_records,
+    refuse_unsupported,
+)
 from genevalcli.validation.splits import Splits, Splitting
 from genevalcli.validation.variances import Estimated, variances_by_fold
 from genevalcli.validation.verdict import summary, verdict
@@ -75,13 +82,13 @@ def validate(
         folder = Path(f"{folder if folder.name else folder.absolute()}.validation")
 
     with thread_limit(threads), loaded.with_lines():
-        partial.refuse_unsupported(loaded.config)
-        settings = partial.bare_config(loaded.config)
+        refuse_unsupported(loaded.config)
+        settings = bare_config(loaded.config)
         with clock.stage("read"):
             records = read_records(settings, loaded.folder, splitting.read)
         splits = splitting.of(settings, records)
         notes = list(splits.notes)
-        if partial.has_seen_the_records(settings, records, loaded.folder):
+        if has_seen_the_records(settings, records, loaded.folder):
             seen = (
                 "`model.variances` come from a run on the data file that has the held-out records"
             )
@@ -89,7 +96,7 @@ def validate(
                 notes.append(f"{seen}, which flatters the results.")
             else:
                 notes.append(f"{seen}, so they were estimated again. --keep-variances keeps them.")
-                settings = partial.estimating_again(settings)
+                settings = estimating_again(settings)
         elif settings.model.variances and settings.method == "blup":
             notes.append(
                 "`model.variances` are used as given. If they were estimated with the held-out "
@@ -101,12 +108,12 @@ def validate(
         count = replicates or (REPLICATES if whole.model.starts[-1] <= LARGE else FEWER)
 
         @lru_cache(maxsize=1)
-        def partial_model(fold: int) -> Prepared:
-            return partial.partial_model(whole, splits.fold != fold, loaded.folder)
+        def without_fold(fold: int) -> Prepared:
+            return partial_model(whole, splits.fold != fold, loaded.folder)
 
         with publishing("validate", folder, TABLES, whole.inputs) as publish:
             with clock.stage("variances"):
-                fits = _partial_fits(splits, partial_model)
+                fits = _partial_fits(splits, without_fold)
                 estimated = [one.estimated for one in fits]
                 if not splits.forward or _needs_sampling(whole):
                     fits.append(_fit(whole))
@@ -118,7 +125,7 @@ def validate(
                 if splits.forward:
                     found.add_whole(fits[-1].sampled)
                 for fold in reversed(range(len(estimated))):  # The last model is still in hand.
-                    found.add(fold, partial_model(fold), estimated[fold], fits[fold].sampled)
+                    found.add(fold, without_fold(fold), estimated[fold], fits[fold].sampled)
             rows = chain(
                 lr_statistics(effects, found) if splits.forward else (),
                 predictive_statistics(whole, effects, splits, found),
@@ -143,7 +150,7 @@ def validate(
                 "warnings": list(dict.fromkeys(notes)),
                 "replicates": count,
                 "seed": seed,
-                **inputs_record(loaded.config, whole.description),
+                **inputs_record(loaded.config, whole.description.checksums),
                 "seconds": clock.seconds(),
             }
             findings = publish(tables, record, summary(tables["validation"], record))
@@ -159,12 +166,12 @@ class _Fitted(NamedTuple):
     warnings: list[str]
 
 
-def _partial_fits(splits: Splits, partial_model: Callable[[int], Prepared]) -> list[_Fitted]:
+def _partial_fits(splits: Splits, without_fold: Callable[[int], Prepared]) -> list[_Fitted]:
     fits = []
     for fold, name in enumerate(splits.names):
         with _without("the held-out records" if splits.forward else f"fold {name}"):
             log.info("Partial model %d of %d", fold + 1, len(splits.names))
-            prepared = partial_model(fold)
+            prepared = without_fold(fold)
             fits.append(_fit(prepared))
         if not fold:  # The other folds would say the same with other numbers.
             fits[0].warnings[:0] = prepared.description.warnings

@@ -1,11 +1,10 @@
 """What the statistics say, in words."""
 
-import textwrap
 from typing import Any
 
 import pyarrow as pa
 
-from genevalcli.results.wording import aligned
+from genevalcli.results.wording import aligned, paragraphs, warning_lines, wrapped
 from genevalcli.validation.intervals import TESTED, Row
 
 # The chance that a right model fails, over all the tests together.
@@ -99,12 +98,8 @@ def summary(table: pa.Table, record: dict[str, Any]) -> str:
             )
             names = [trait * (not at), row["statistic"].replace("_", " "), f"{row['count']:,}"]
             lines.append([*names, estimate, lower and f"{lower} to {upper}", expected])
-    blocks = [
-        [record["design"], f"Focal: {record['focal']}. Variances: {record['variances']}."],
-        aligned(lines, 2),
-        [f"{heading} {first}", *others],
-        [f"Warning: {text}" for text in record["warnings"]],
-    ]
-    for at in (0, 2, 3):
-        blocks[at] = [textwrap.fill(text, 100, subsequent_indent="  ") for text in blocks[at]]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    design = wrapped(
+        record["design"], f"Focal: {record['focal']}. Variances: {record['variances']}."
+    )
+    findings = wrapped(f"{heading} {first}", *others)
+    return paragraphs([design, aligned(lines, 2), findings, warning_lines(record)])
