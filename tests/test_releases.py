@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from growth import growth_config, herd
 from numpy.testing import assert_allclose
 from selected import Population
 
@@ -128,6 +129,20 @@ def test_a_limit_never_passes_unseen(folders, tmp_path, change, limit, message):
     assert found.run["passed"] is False and message in found.run["broken"][0]
 
 
+def test_a_value_on_a_curve_has_its_genetic_sd_without_reliabilities():
+    config = growth_config(*herd(), {"shape": "gompertz", "column": "age", "at": [200]})
+    results = genevalcli.run(config | {"blup": {"reliability": "none"}})
+    curves = results.curves.query("parameter == 'variance' and effect == 'animal' and time1 == 200")
+    found = compare(results, results, traits=["weight_at_200"], max_base_change=0.1)
+    assert_allclose(found.comparison.genetic_sd**2, curves.estimate)
+    assert found.run["passed"]
+
+
+def test_the_findings_of_another_command_are_no_evaluation(folders):
+    with pytest.raises(InputError, match="results of `geneval compare`"):
+        genevalcli.select(compare(*folders), born=2018)
+
+
 def test_lone_tables_and_unconverged_runs(folders, tmp_path):
     old, new = (pd.read_csv(one / "breeding_values.csv") for one in folders)
     assert compare(old, new, max_moved=0, max_base_change=0.5).run["passed"]
@@ -141,7 +156,9 @@ def test_lone_tables_and_unconverged_runs(folders, tmp_path):
     # The first version's record had no more than these keys for us.
     kept = {key: record[key] for key in ("method", "priors", "files", "config", "counts")}
     (folder / "run.json").write_text(json.dumps(kept | {"converged": False}))
-    assert "did not converge" in compare(folders[0], folder, max_gone=0).run["broken"][0]
+    found = compare(folders[0], folder, max_gone=0)
+    assert "did not converge" in found.run["broken"][0]
+    assert_allclose(found.comparison.genetic_sd, 30**0.5)
 
 
 def test_results_that_an_unconverged_run_left_in_place_are_held_back(folders, tmp_path):

@@ -138,6 +138,13 @@ class Published:
         sheet = _Sheet(tables["breeding_values"])
         if self.asked.indices:
             tables[INDEX_TABLE], record["indices"] = self._rank(sheet)
+        record["genetic_variances"] = {
+            name: float(variance)
+            for at in column_prefixes(self.description)
+            for name, variance in zip(
+                self._names(at), genetic_variances(self.model, self.fit, at), strict=True
+            )
+        }
         shifts: dict[str, float] = {}
         if self.asked.base:
             record["genetic_base"] = self._rebase(self.asked.base, sheet)

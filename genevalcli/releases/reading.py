@@ -96,7 +96,9 @@ class Release:
         return Component(values, errors, reliabilities, variance, shift)
 
     def _stated_variance(self, name: str) -> float:
-        """Of a component of the first genetic effect, or of an index of those."""
+        """Records up to 0.3.0 give it only for the first genetic effect's traits and indices."""
+        if stated := self.run.record.get("genetic_variances"):
+            return stated.get(match_name(name, stated), np.nan)
         effects = self.run.record.get("config", {}).get("model", {}).get("random", {})
         weights = self.index_weights(name) or {name: 1.0}
         for effect, settings in effects.items():

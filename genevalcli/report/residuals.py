@@ -14,6 +14,7 @@ from genevalcli.engines.fit import Fit
 from genevalcli.equations.design import Design
 from genevalcli.model.building import Description
 from genevalcli.model.form import SERIAL, Categories, Counts, Model
+from genevalcli.model.segregation.form import DOMINANCE, FREQUENCY, NAME
 
 FEWEST_RECORDS = 10
 MOST_BINS, RECORDS_PER_BIN = 20, 50
@@ -66,6 +67,8 @@ def residual_checks(
 ) -> list[NormalCheck | BinnedCheck]:
     """A censored trait has none, nor has one with very few records."""
     fitted, expected = fitted_values(model, fit)
+    if model.major_gene:
+        fitted += _dominance_deviations(model, fit)
     if serial := model.residual.serial:  # What is left once each record's past is allowed for.
         values, matrices = fit.variances.estimate(SERIAL), fit.variances.matrices
         whitening = serial.whitening(values, matrices[len(model.random) :])
@@ -108,6 +111,20 @@ def fitted_values(model: Model, fit: Fit) -> tuple[Floats2, Floats2]:
     for at, term in enumerate(model.random, len(model.fixed)):
         design.block(effects, at)[:] *= term.stands_for_fixed
     return fitted, design.expand(effects)
+
+
+def _dominance_deviations(model: Model, fit: Fit) -> Floats2:
+    """By record: what a major gene's genotypes add beyond their breeding values."""
+    assert model.major_gene
+    families, drawn = model.major_gene.families, fit.variances.named[NAME]
+    d, p = drawn[..., DOMINANCE], drawn[..., FREQUENCY]
+    by_copies = [np.mean(2 * d * one) for one in (-(p**2), p * (1 - p), -((1 - p) ** 2))]
+    by_animal = fit.tallied["genotypes"][families.level] @ by_copies
+    deviations = np.zeros(model.response.shape)
+    deviations[families.record, 0] = families.loading * by_animal.repeat(
+        np.diff(families.record_starts)
+    )
+    return deviations
 
 
 def normal_check(

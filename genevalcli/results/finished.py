@@ -34,20 +34,21 @@ NUMBERS = r"(ebv|se|rel)_.*|estimate|se|inbreeding|index"
 
 def read_record(folder: Path) -> dict[str, Any]:
     """The run.json of an evaluation, by any version."""
-    content = read_bytes(folder / RECORD)
-    with suppress(json.JSONDecodeError, UnicodeDecodeError, AttributeError):
+    content, record = read_bytes(folder / RECORD), None
+    with suppress(json.JSONDecodeError, UnicodeDecodeError):
         record = json.loads(content)
-        _refuse_scan(record, str(folder))
+    if isinstance(record, dict):
+        _refuse_other_work(record, str(folder))
         if record.keys() >= {"method", "converged", "priors"}:
-            return dict(record)
-        if command := record.get("command"):
-            raise InputError(
-                f"{folder} holds the results of `geneval {command}`. Name those of `geneval run`."
-            )
+            return record
     raise InputError(f"{folder / RECORD} is not the record of a geneval run.")
 
 
-def _refuse_scan(record: dict[str, Any], name: str) -> None:
+def _refuse_other_work(record: dict[str, Any], name: str) -> None:
+    if command := record.get("command"):
+        raise InputError(
+            f"{name} holds the results of `geneval {command}`. Name those of `geneval run`."
+        )
     if record.get("method") == "qtl":
         raise InputError(
             f"{name}: a QTL scan has no breeding values, variances or likelihood to work on. Name "
@@ -68,7 +69,7 @@ class FinishedRun:
     def open(cls, source: RunLike, name: str = "the results") -> "FinishedRun":
         """`name` is what messages call a source that has no path."""
         if isinstance(source, Results):
-            _refuse_scan(source.run, str(source.folder or name))
+            _refuse_other_work(source.run, str(source.folder or name))
             return cls(str(source.folder or name), source.run, source, source.folder)
         if not isinstance(source, str | os.PathLike):
             return cls(name, {}, {VALUES: source})

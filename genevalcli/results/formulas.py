@@ -45,7 +45,7 @@ class Quantity:
         return ":".join(filter(None, [self.parameter, self.effect, *traits, *times]))
 
 
-def heritability_formulas(description: Description) -> dict[str, str]:
+def heritability_formulas(model: Model, description: Description) -> dict[str, str]:
     counted = []
     for one in description.effects:
         own = [_times(np.sum(np.square(one.weights)), one.name)]
@@ -54,13 +54,15 @@ def heritability_formulas(description: Description) -> dict[str, str]:
             one.settings.maternal and _kinship(one)
         )
         counted += own * one.settings.in_phenotypic_variance
-    counted += ["major_gene"] * bool(description.residual.config.model.major_gene)
-    total = " + ".join([*counted, description.residual.name])
-    return {
-        one.name: f"{_times(one.genetic_multiple, one.name)} / ({total})"
-        for one in description.effects
-        if one.role
+    shares = {
+        one.name: _times(one.genetic_multiple, one.name) for one in description.effects if one.role
     }
+    if model.major_gene:
+        polygenes = model.random[model.major_gene.term].name
+        shares[f"{polygenes}+major_gene"] = f"({polygenes} + additive_variance)"
+        counted.append("major_gene")
+    total = " + ".join([*counted, description.residual.name])
+    return {name: f"{share} / ({total})" for name, share in shares.items()}
 
 
 def _times(multiple: float, name: str) -> str:

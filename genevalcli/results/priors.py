@@ -52,7 +52,7 @@ def _stage_record(model: Model, description: Description, sampled: bool) -> dict
         {"effect": one.effect, "trait": one.first}
         | dict(zip(("median", "lower", "upper"), _quantiles(one.value), strict=True))
         for one in ratios
-        if one.parameter == "heritability"
+        if one.parameter == "heritability" and not model.major_gene  # whose share is not drawn
     ]
     return {"priors": priors, "prior_heritability": implied}
 

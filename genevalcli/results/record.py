@@ -35,7 +35,7 @@ def run_record(
         + _boundary_warnings(components)
         + structure_warnings(of_first, first.variances),
         "counts": run_counts(model, description),
-        "heritability_formula": heritability_formulas(description),
+        "heritability_formula": heritability_formulas(model, description),
         "base": _base(description),
         **_genomic(description),
         **metafounder_record(description),

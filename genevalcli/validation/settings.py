@@ -45,7 +45,7 @@ def refuse_unsupported(config: Config) -> None:
             ("model", "traits", 0, "curve"),
             "validation's expectations and intervals hold for records that are linear in the "
             "effects, and not for a nonlinear curve. Validate a random regression on these "
-            "records, or `geneval compare` two runs, one with earlier records only.",
+            "records, or use `geneval compare --evaluations` on a run with the earlier ones only.",
         )
     if not any(one.genetic for one in model.random.values()):
         raise SettingError(

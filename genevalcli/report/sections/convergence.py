@@ -28,6 +28,10 @@ MOST_POINTS, MOST_DOTTED = 400, 30
 MOST_TRACED, SLOWEST, MOST_CHAINS, ALL_DRAWS = 18, 2, 5, 1200
 # Of heritabilities, variances and correlations, which are traced first.
 ORDER = ("heritability", VARIANCE, "correlation")
+FURTHER = (
+    "threshold", "degrees_of_freedom", "autocorrelation", "log_sd_slope", "allele_frequency",
+    "additive_effect", "dominance_effect", "median",
+)  # fmt: skip
 
 
 def convergence(run: Run) -> Section:
@@ -70,7 +74,7 @@ def _chains(run: Run, text: str) -> list[Block]:
         if row["parameter"] == parameter
         and (parameter != VARIANCE or row["trait1"] == row["trait2"])
     ]
-    usual += [row for row in rows if row["parameter"] in ("threshold", "degrees_of_freedom")]
+    usual += [row for row in rows if row["parameter"] in FURTHER]
     return chain_blocks(run, text, rows, usual)
 
 
