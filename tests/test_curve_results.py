@@ -169,6 +169,10 @@ def test_variances_come_from_an_earlier_run_of_the_same_curve(fitted):
         assert np.allclose(again.breeding_values[name], fitted.breeding_values[name], atol=0.01)
     with pytest.raises(genevalcli.InputError, match="hold for no other"):
         genevalcli.run(growth_config(PEDIGREE, DATA, {"shape": "logistic"}, "blup", **earlier))
+    random = {"animal": {"column": "id", "relationship": "pedigree", "variance": 100}}
+    linear = growth_config(PEDIGREE, DATA, None, "blup", traits="weight", random=random, **earlier)
+    with pytest.raises(genevalcli.InputError, match="was on a nonlinear curve"):
+        genevalcli.run(linear)
 
 
 def test_a_common_parameter_has_only_fixed_effects_and_needs_no_pedigree():

@@ -73,10 +73,10 @@ def test_heavy_tailed_mendelian_terms_suit_every_pedigree(kind):
 
 
 def test_an_iterative_start_ends_with_the_same_exact_reliabilities(monkeypatch):
-    case, plan = Scored("gaussian", "ordinal"), fitting._plan
+    case, plan = Scored("gaussian", "ordinal"), fitting.plan_mode
     direct = genevalcli.run(case.config())
     monkeypatch.setattr(
-        fitting, "_plan", lambda *given: replace(plan(*given), starts_iteratively=True)
+        fitting, "plan_mode", lambda *given: replace(plan(*given), starts_iteratively=True)
     )
     both = genevalcli.run(case.config())
     assert both.run["reliability"] == "exact"

@@ -243,6 +243,8 @@ def _method(config: Config) -> Faults:
                     "profile intervals need `method: reml`. Gibbs sampling always gives HPD "
                     "intervals.",
                 )
+        elif config.model.major_gene:
+            yield key, f"`{name}` are not made beside a major gene. See `fixed_effects.csv`."
         elif config.method == "gibbs":
             yield (
                 key,

@@ -122,7 +122,8 @@ def _read(folder: Path) -> _Fit:
         raise InputError(
             f"{folder} has a nonlinear curve. Its likelihood is that of records linearised around "
             "its own fit, so no other run's can be set against it. Compare the residual variances "
-            "and the reports' residuals, and test fixed effects with `inference.tests`."
+            "and the reports' residuals, and test fixed effects with `inference.tests`. "
+            "`--evaluations` compares two runs' breeding values."
         )
     if "monte_carlo" in record:
         raise InputError(

@@ -22,12 +22,14 @@ from genevalcli.model.covariances import CovariancePlan, completed
 KEY = ("model", "variances")
 # Past this condition number of a curve's functions, 12 digits of its variances leave under 3.
 WORST_CONDITION = 3e4
+ON_A_CURVE = "on a nonlinear curve"
 SCALES = {
     "gaussian": "own",
     "censored": "own",
     "binary": "liability",
     "ordinal": "liability",
     "count": "log",
+    ON_A_CURVE: "about the curve",
 }
 
 
@@ -60,7 +62,7 @@ class EarlierVariances:
             record = json.loads(Path(table.name).with_name(RECORD).read_bytes())
             if Path(table.name).name in record["files"]:
                 curves, model = dict(record["curves"]), record["config"]["model"]
-                types = {one["name"]: str(one["type"]) for one in model["traits"]}
+                types = {one["name"]: _kind(dict(one)) for one in model["traits"]}
                 structure = dict(record.get("residual_structure", {}))
                 effects = dict(model["random"], residual=model["residual"])
                 distributions = {
@@ -71,13 +73,14 @@ class EarlierVariances:
 
     def check_types(self, traits: list[Trait]) -> None:
         for trait in traits:
-            earlier = self.types.get(trait.name, trait.type)
-            if SCALES.get(earlier) != SCALES[trait.type]:
+            now = _kind(dict(trait))
+            earlier = self.types.get(trait.name, now)
+            if SCALES.get(earlier) != SCALES[now]:
                 raise SettingError(
                     KEY,
-                    f"'{trait.name}' is {trait.type} here but was {earlier} in the run that gave "
+                    f"'{trait.name}' is {now} here but was {earlier} in the run that gave "
                     f"{self.table.name}, so its variances are on another scale. Take them from a "
-                    "run with the same `type`.",
+                    "run of the same kind.",
                 )
 
     def matrix(self, plan: CovariancePlan, required: bool) -> Floats2 | None:
@@ -158,6 +161,10 @@ class EarlierVariances:
             f"{self.table.name} has no matrix for {listing(absent)}, so the usual start was used."
         )
         return [text] if absent else []
+
+
+def _kind(trait: dict[str, Any]) -> str:
+    return ON_A_CURVE if trait.get("curve") else str(trait["type"])
 
 
 def given_matrix(

@@ -15,7 +15,7 @@ from genevalcli.config.faults import explain
 from genevalcli.config.genotypes import GenotypeSource
 from genevalcli.errors import InputError, counted, listing, suggestion
 from genevalcli.genomic.calls import Calls
-from genevalcli.genomic.formats.reading import format_of, read_panel
+from genevalcli.genomic.formats.reading import SELF_DESCRIBED, format_of, read_panel
 from genevalcli.genomic.markers import Markers
 from genevalcli.io.files import home_expanded
 from genevalcli.io.labels import encode
@@ -120,7 +120,7 @@ def _source(stored: StoredMarkers, file: Any, settings: Mapping[str, Any]) -> Ge
     inherited = ["call_rate"]
     path = home_expanded(file) if isinstance(file, str | os.PathLike) else None
     in_plink = path and (path.suffix in (".bim", ".fam") or not path.is_file())
-    if not (in_plink or (path and format_of(path) in ("PLINK", "VCF"))):
+    if not (in_plink or (path and format_of(path) in SELF_DESCRIBED)):
         inherited += ["coding", "missing"]
     try:
         return GenotypeSource(

@@ -20,7 +20,7 @@ from genevalcli.io.reading import PARQUET, ZIP, refuse_unread_kinds
 from genevalcli.io.table import to_flags
 
 VERBATIM = "if the IDs are as they should be, set `verbatim: true` under `genotypes`"
-_SELF_DESCRIBED = ("PLINK", "VCF", "BCF")
+SELF_DESCRIBED = ("PLINK", "VCF", "BCF")
 
 
 def read_panel(source: GenotypeSource, folder: Path) -> Panel:
@@ -42,7 +42,7 @@ def read_panel(source: GenotypeSource, folder: Path) -> Panel:
     samples.refuse(to_flags(ids.is_null()), ID, "is no ID", "Fill it in, or remove the sample.")
     if not source.verbatim:
         refuse_damaged(samples, ID, ids, VERBATIM)
-        if kind not in _SELF_DESCRIBED:
+        if kind not in SELF_DESCRIBED:
             coding.refuse_other_coding(samples.name, panel.calls)
     return with_map(panel, source.map, folder) if source.map else panel
 
@@ -86,7 +86,7 @@ def _bed_beside(path: Path) -> Path:
 def _read_file(path: Path, kind: str, source: GenotypeSource, coding: Coding) -> Panel:
     if source.sheet is not None and kind != "xlsx":
         raise SettingError(("genotypes", "sheet"), f"{path} is not an xlsx workbook. Remove this.")
-    if kind in _SELF_DESCRIBED:
+    if kind in SELF_DESCRIBED:
         for key in ("coding", "missing", "animal"):
             if getattr(source, key) != GenotypeSource.model_fields[key].default:
                 raise SettingError(
