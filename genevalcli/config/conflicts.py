@@ -1,6 +1,5 @@
 """Settings that are each valid but do not go together."""
 
-from genevalcli.config.curve_request_conflicts import curve_request_conflicts
 from genevalcli.config.major_gene_conflicts import major_gene_conflicts
 from genevalcli.config.marker_model_conflicts import marker_model_conflicts
 from genevalcli.config.monte_carlo_conflicts import monte_carlo_conflicts
@@ -49,7 +48,6 @@ def conflicts(config: Config) -> Faults:
     yield from serial_conflicts(config)
     yield from trait_conflicts(config)
     yield from nonlinear_conflicts(config)
-    yield from curve_request_conflicts(config)
     yield from _method(config)
 
 

@@ -16,7 +16,7 @@ TRUTH = np.concatenate([GROWTH_GENETIC[UPPER], GROWTH_PERMANENT[UPPER], [144]])
 
 def half_sibs(sires, progeny):
     sire = np.arange(sires * progeny) // progeny
-    return sire, pd.DataFrame({"id": 1 + np.arange(len(sire)), "sire": -1 - sire, "dam": 0})
+    return sire, pd.DataFrame({"id": 1 + np.arange(len(sire)), "sire": 1001 + sire, "dam": 0})
 
 
 def gompertz_config(seed, records, dfs):

@@ -30,7 +30,7 @@ from genevalcli.model.nonlinear.refusals import (
     check_times,
 )
 from genevalcli.model.nonlinear.shapes import Curve, curve_of
-from genevalcli.model.nonlinear.stages import Stages, stages_of
+from genevalcli.model.nonlinear.stages import StageConfigs, stages_of
 from genevalcli.model.nonlinear.starts import Starts, individual_fits
 from genevalcli.model.nonlinear.thin_levels import ThinLevels
 from genevalcli.model.records import Records
@@ -146,7 +146,7 @@ def _subjects(records: Records, curve: Curve, theta: Floats2, first_rows: Longs)
 
 
 def _second_stage(
-    stages: Stages,
+    stages: StageConfigs,
     subjects: Records,
     curve: Curve,
     starts: Starts,

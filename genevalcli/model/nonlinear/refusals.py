@@ -15,7 +15,7 @@ from genevalcli.model.form import Model
 from genevalcli.model.given import EarlierVariances
 from genevalcli.model.needs import needs
 from genevalcli.model.nonlinear.shapes import KEY, Curve
-from genevalcli.model.nonlinear.stages import Stages
+from genevalcli.model.nonlinear.stages import StageConfigs
 from genevalcli.model.random import check_sums, summary_times
 from genevalcli.model.records import Records
 
@@ -41,7 +41,7 @@ def check_times(curve: Curve, settings: TraitCurve, records: Records, times: Flo
         )
 
 
-def check_counts(curve: Curve, stages: Stages, records: Records, subject: Longs) -> None:
+def check_counts(curve: Curve, stages: StageConfigs, records: Records, subject: Longs) -> None:
     """A curve passes through as many records as it has parameters, and leaves no residual."""
     most, varying = np.bincount(subject).max(), int((~curve.common).sum())
     residuals = [one.model.residual for one in (stages.first, stages.second)]
@@ -56,7 +56,7 @@ def check_counts(curve: Curve, stages: Stages, records: Records, subject: Longs)
 
 
 def check_constant(
-    config: Config, stages: Stages, records: Records, first_row: Longs, ids: pa.Array
+    config: Config, stages: StageConfigs, records: Records, first_row: Longs, ids: pa.Array
 ) -> None:
     """What acts on a subject's parameters has one value for it. The arrays are by record."""
     table, trait = records.table, records.traits.names[0]

@@ -20,7 +20,7 @@ _Fixed = TypeVar("_Fixed", FixedClass, Covariate)
 
 
 @dataclass(frozen=True)
-class Stages:
+class StageConfigs:
     first: Config
     second: Config
     subject: str  # the class
@@ -28,7 +28,7 @@ class Stages:
     places: dict[bool, dict[Key, Key]]  # by "first": where the user's config has each term
 
 
-def stages_of(config: Config, curve: Curve) -> Stages:
+def stages_of(config: Config, curve: Curve) -> StageConfigs:
     model, subject = config.model, subject_class(config)
     assert model.curve and subject
     trait, known = model.traits[0], [*curve.names, *curve.natural_names]
@@ -100,7 +100,7 @@ def stages_of(config: Config, curve: Curve) -> Stages:
 
     first = stage(True, random={}, residual=noise)
     second = stage(False, random=random, residual=residual)
-    return Stages(first, second, subject, individual, places)
+    return StageConfigs(first, second, subject, individual, places)
 
 
 def _individual(config: Config, subject: str) -> tuple[str, Residual]:
