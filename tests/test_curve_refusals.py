@@ -62,6 +62,8 @@ CASES = {
         "residual": {"ar1": {"column": "row", "within": "sex"}},
         "data": DATA.assign(row=DATA.index),
     },
+    "some 'id' has several curves": gompertz(subject="id*odd")
+    | {"data": DATA.assign(odd=DATA.index % 2)},
     "animals without relatives": {"pedigree": PEDIGREE.assign(sire="0")},
 }
 
@@ -83,6 +85,25 @@ def test_draws_of_animals_are_refused_with_ages():
     config = growth_config(PEDIGREE, DATA, {"shape": "gompertz", "at": [9]}, "gibbs")
     with pytest.raises(genevalcli.InputError, match="known only once the curve is"):
         genevalcli.run(config | {"gibbs": {"above": 0}})
+
+
+def slipped():
+    pedigree, data = herd(sires=12)
+    return pedigree, data.assign(weight=data.weight.mask(data.index == 15, 1500))
+
+
+def test_a_slipped_decimal_point_is_refused():
+    with pytest.raises(genevalcli.InputError, match="row 16, column 'weight': 1500 is far from"):
+        genevalcli.run(growth_config(*slipped()))
+
+
+@pytest.mark.slow
+def test_heavy_tails_are_the_remedy_for_it():
+    heavy = growth_config(*slipped(), residual={"distribution": "student-t", "df": 4})
+    found, clean = (
+        genevalcli.run(one).breeding_values for one in (heavy, growth_config(*herd(sires=12)))
+    )
+    assert found.ebv_log_A.corr(clean.ebv_log_A) > 0.98
 
 
 def test_faults_name_their_file_line_and_value(tmp_path):

@@ -147,6 +147,34 @@ def test_unrelated_animals_give_what_nlme_does():
     )
 
 
+def test_a_serial_residual_whose_sd_grows_gives_what_nlme_does():
+    """As above, with `corCAR1` and `varExp`. Its search stops 0.0003 short of the maximum."""
+    data = herd(sires=10, progeny=4, records=12, seed=3)[1]
+    noise = np.convolve(np.random.default_rng(1).normal(size=len(data) + 2), [1, 0.8, 0.5], "valid")
+    data["weight"] += noise * (3 + data.age / 60)
+    data["age"] += data.index % 12 / 100
+    residual = {"ar1": {"column": "age", "lag": 50}, "sd": {"column": "age", "at": 300}}
+    curve = {"shape": "gompertz", "subject": "id"}
+    config = growth_config(None, data, curve, random={}, residual=residual)
+    results = genevalcli.run(config | {"reml": {"likelihood": "full"}})
+    variances = [8.5558e-3, -1.0518e-3, -2.7559e-3, 6.3604e-3, 2.2459e-3, 8.9251e-3, 142.91]
+    assert_allclose(results.variance_components.estimate, variances, 4e-3)
+    serial = results.genetic_parameters.query("effect in ['age lag 50', 'age from 300']")
+    assert (np.abs(serial.estimate - [0.045137, 8.4898e-4]) < 0.02 * serial.se).all()
+    assert results.run["log_likelihood"] == pytest.approx(-2011.5789, abs=5e-4)
+
+
+def test_one_animal_has_the_mode_that_a_search_gives():
+    """Its prior is N(-1, 0.25), since many others lie exactly on that mean's curve."""
+    times = np.tile([1, 2, 4], 1001)
+    data = pd.DataFrame({"id": 1 + np.arange(len(times)) // 3, "age": times})
+    data["weight"] = [3.5, 6.8, 8.2, *(10 - 10 * np.exp(-times[3:] / np.e))]
+    curve = {"formula": "10 * (1 - exp(-K * t))", "parameters": {"K": {"positive": True}}}
+    model = {"random": {"pe": {"column": "id", "variance": 0.25}}, "residual": {"variance": 1}}
+    results = genevalcli.run(growth_config(None, data, curve, "blup", fixed=[], **model))
+    assert results.individual_curves.log_K[0] == pytest.approx(-0.752, abs=5e-4)
+
+
 def line(column, subject):
     curve = {"formula": "a + b * t", "parameters": ["a", "b"], "column": column}
     return curve | {"subject": subject}

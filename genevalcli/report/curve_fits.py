@@ -14,7 +14,7 @@ from genevalcli.results.nonlinear.parameters import CurveDefinitions
 from genevalcli.results.stages import of_records
 
 POINTS, MOST_CURVES, MOST_DOTS = 60, 5000, 1000
-# The subjects shown have these ranks by the height of their curves.
+# The subjects shown have these ranks by height, among those with the most records.
 SHOWN = (0.98, 0.65, 0.35, 0.02)
 
 
@@ -64,7 +64,7 @@ def curve_checks(
     some = _sample(len(theta), MOST_CURVES)
     curves, records = of.curve.at(times).values(theta[some, None]), adjusted / stage.factors
     counts = np.bincount(stage.subject)[some]
-    full = np.flatnonzero(counts >= np.median(counts))
+    full = np.flatnonzero(counts >= np.quantile(counts, 0.9, method="lower"))
     ranked = full[np.argsort(curves[full].mean(axis=1), kind="stable")]
     subjects = []
     for at in dict.fromkeys(ranked[(np.array(SHOWN) * len(ranked)).astype(int)]):

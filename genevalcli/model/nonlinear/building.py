@@ -22,9 +22,11 @@ from genevalcli.model.nonlinear.individual import IndividualOf
 from genevalcli.model.nonlinear.pooled import pooled_fit
 from genevalcli.model.nonlinear.record_effects import refuse_following_time, without_mean
 from genevalcli.model.nonlinear.refusals import (
+    check_blunders,
     check_constant,
     check_counts,
     check_earlier_curve,
+    check_permanent,
     check_series,
     check_summaries,
     check_times,
@@ -51,6 +53,7 @@ def build_stages(
     check_times(curve, settings, records, times)
     check_counts(curve, stages, records, subject)
     check_constant(config, stages, records, first_rows[subject], ids.take(subject))
+    check_permanent(config, records, len(ids))
     check_earlier_curve(config, curve, folder)
     pooled = pooled_fit(curve, times, values, records.table.name)
     check_summaries(curve, settings, pooled)
@@ -61,6 +64,7 @@ def build_stages(
     if first.fixed:
         gradients = curve.at(times).linearised(pooled)[1]
         refuse_following_time(of_records.fixed.designs[0], gradients, settings.column)
+    check_blunders(config, of_records, starts, curve.at(times).values(pooled))
     check_series(first, subject, stages.subject)
     with _in_users_places(stages.places[False]):
         subjects = _subjects(records, curve, starts.theta, first_rows)

@@ -11,13 +11,18 @@ from genevalcli.config.schema import Config
 from genevalcli.errors import InputError, SettingError, counted
 from genevalcli.io.faults import refuse
 from genevalcli.io.labels import encode
+from genevalcli.model.building import Description
 from genevalcli.model.form import Model
 from genevalcli.model.given import EarlierVariances
-from genevalcli.model.needs import needs
+from genevalcli.model.needs import effect_columns, individual_column, needs
 from genevalcli.model.nonlinear.shapes import KEY, Curve
 from genevalcli.model.nonlinear.stages import StageConfigs
+from genevalcli.model.nonlinear.starts import Starts
 from genevalcli.model.random import check_sums, summary_times
 from genevalcli.model.records import Records
+
+# Records this many residual SDs from their curves are refused, if they make most of the variance.
+BLUNDER = 10
 
 
 def check_times(curve: Curve, settings: TraitCurve, records: Records, times: Floats) -> None:
@@ -85,6 +90,52 @@ def check_constant(
                 f"curve. Correct it or, for an effect on single records, {remedy}. If an animal "
                 "has several curves, say so, as in `subject: animal*lactation`.",
             )
+
+
+def check_permanent(config: Config, records: Records, subjects: int) -> None:
+    """The individual effect is a curve's own, so it does not hold what an animal's curves share."""
+    animal = individual_column(config)
+    effects = {
+        name: one
+        for name, one in config.model.random.items()
+        if list(effect_columns(name, one)) == [animal]
+    }
+    genetic = [name for name, one in effects.items() if one.relationship != "none" and one.estimate]
+    independent = any(one.relationship == "none" for one in effects.values())
+    if not (animal and genetic) or independent or config.method == "blup":
+        return
+    if len(encode(records.table.text(animal))[1]) < subjects:
+        raise SettingError(
+            ("model", "random", genetic[0]),
+            f"some '{animal}' has several curves, and all that they share would count as its "
+            "breeding value. Add its permanent environment under `random`, as "
+            f"`pe: {{column: {animal}}}`.",
+        )
+
+
+def check_blunders(config: Config, first: Description, starts: Starts, average: Floats) -> None:
+    """A curve bends to reach a slipped decimal point, and a few such decide every variance.
+
+    `average` is the pooled curve, by record.
+    """
+    noise, records, weights = config.model.residual, first.records, first.residual.weights
+    if noise.distribution != "normal" or noise.by or noise.individual:
+        return
+    squares = first.fixed.designs[0].least_squares.residuals(starts.residuals) ** 2
+    squares *= 1 if weights is None else weights[:, 0]
+    variance = max(squares.mean(), np.max(noise.variance or 0))
+    rows, values = np.flatnonzero(squares > BLUNDER**2 * variance), records.response[:, 0]
+    if squares[rows].sum() > squares.sum() / 2:
+        refuse(
+            rows[np.argsort(-np.abs(values - average)[rows])],
+            lambda row: (
+                f"{records.table.where(row)}, column '{first.traits[0]}': {values[row]:g} is far "
+                f"from the rest of its curve. The average at that time is {average[row]:.4g}."
+            ),
+            "These few records would outweigh all the others. Correct the value or the time of "
+            "each, or of the record that bends its curve. To keep them and have them count for "
+            "less, use `residual: {distribution: student-t, df: 4}`.",
+        )
 
 
 def check_series(first: Model, subject: Longs, column: str) -> None:
