@@ -92,3 +92,18 @@ def test_awkward_fits_converge():
     print("\niterations", np.percentile(iterations, [50, 90, 100]))
     assert [seed for seed, one in enumerate(records) if not one["converged"]] == []
     assert np.median(iterations) <= 10
+
+
+def test_steps_that_go_back_and_forth_are_shortened():
+    config = awkward_config(1013)
+    config["data"].loc[[37, 41, 83, 211, 577], "weight"] *= 3
+    assert genevalcli.run(config).run["iterations"] < 30
+
+
+def test_blunders_under_heavy_tails_do_not_bend_the_starting_curves():
+    config = awkward_config(1021)
+    clean = genevalcli.run(config).individual_curves
+    config["data"].loc[[4, 15, 31, 107, 192], "weight"] *= 10
+    config["model"]["residual"] = {"distribution": "student-t", "df": 4}
+    found = genevalcli.run(config).individual_curves
+    assert (np.abs(found.log_A - clean.log_A) < 3 * found.se_log_A).all()

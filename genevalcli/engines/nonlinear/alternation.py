@@ -36,6 +36,8 @@ class Alternation(Search):
         super().__init__(likelihood, algorithm, tolerance=TOLERANCE**2)
         self._stages = stages
         self._effects: Floats | None = None
+        self._before: Round | None = None
+        self._damping = 1.0
 
     def follow(self, point: Point, distance: float) -> Point:
         """The latest point again, once the curves have followed a squared step of that length."""
@@ -61,6 +63,14 @@ class Alternation(Search):
             start = self.follow(self.likelihood.evaluate(last.point.theta), 0)
 
     def _first_rise(self, current: Round, trials: Iterator[Floats]) -> Point:
+        """The two steps share no objective, so whole ones can go back and forth for ever."""
+        before, self._before, origin = self._before, current, current.point.theta
+        if before and before.step @ current.information @ current.step < -before.distance / 2:
+            self._damping /= 2
+        else:
+            self._damping = min(1.25 * self._damping, 1)
+        if self._damping < 1 and not self._has_ranks:
+            trials = (origin + self._damping * (one - origin) for one in trials)
         return self.follow(super()._first_rise(current, trials), current.distance)
 
     def state(self, last: Round, iteration: int) -> State:

@@ -24,8 +24,9 @@ def refuse_confounded(model: Model) -> None:
     if names := [linear.fixed[at].name for at in np.unique(term_of[lost & ~pinned])]:
         raise InputError(
             f"Around the average curve, some fixed effects ({listing(names)}) do to the records "
-            "just what others do. Usual causes are an effect that is both on the records and on a "
-            f"parameter, and a covariate within a level with very few records. {REMEDY}"
+            "just what others do. Usual causes are a class on a parameter that one on the records "
+            "contains, as herd*test_day contains herd, and a covariate within a level with very "
+            f"few records. {REMEDY}"
         )
 
 

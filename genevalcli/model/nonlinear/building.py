@@ -33,7 +33,7 @@ from genevalcli.model.nonlinear.refusals import (
 )
 from genevalcli.model.nonlinear.shapes import Curve, curve_of
 from genevalcli.model.nonlinear.stages import StageConfigs, stages_of
-from genevalcli.model.nonlinear.starts import Starts, individual_fits
+from genevalcli.model.nonlinear.starts import Starts, fenced, individual_fits
 from genevalcli.model.nonlinear.thin_levels import ThinLevels
 from genevalcli.model.records import Records
 from genevalcli.model.residual import residual_of
@@ -55,6 +55,8 @@ def build_stages(
     check_constant(config, stages, records, first_rows[subject], ids.take(subject))
     check_permanent(config, records, len(ids))
     check_earlier_curve(config, curve, folder)
+    if config.model.residual.distribution != "normal":
+        values = fenced(times, values, subject)
     pooled = pooled_fit(curve, times, values, records.table.name)
     check_summaries(curve, settings, pooled)
     starts = individual_fits(curve, pooled, times, values, subject)

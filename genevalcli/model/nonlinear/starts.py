@@ -14,6 +14,8 @@ HALVINGS = 4
 WIDEST = 0.5
 # The least residual SD, as a share of the values' size, so that an exact fit still has units.
 LEAST_NOISE = 1e-6
+# A record is odd this many interquartile ranges from the median of its span of time.
+FENCE, NEIGHBOURS, MOST_SPANS = 2.5, 25, 200
 
 
 class Starts(NamedTuple):
@@ -21,6 +23,21 @@ class Starts(NamedTuple):
     uncertainty: Floats2  # their mean error covariance, which that took from their spread
     residuals: Floats  # by record
     variance: float  # of the true residuals
+
+
+def fenced(times: Floats, values: Floats, subject: Longs) -> Floats:
+    """With the median of its time for each odd record, unless it is its subject that is odd.
+
+    Under heavy tails, a curve that starts bent towards such a record would stay at a lesser mode.
+    """
+    order, spans = np.argsort(times), min(len(times) // NEIGHBOURS, MOST_SPANS)
+    span = np.searchsorted(times[order], times[order]) * spans // len(times)
+    low, middle, high = quartiles = np.empty((3, len(times)))
+    for rows in np.split(order, np.flatnonzero(np.diff(span)) + 1):
+        quartiles[:, rows] = np.quantile(values[rows], [[0.25], [0.5], [0.75]])
+    odd = np.abs(values - middle) > FENCE * (high - low)
+    few = np.bincount(subject, odd) <= np.maximum(np.bincount(subject) / 3, 1)
+    return np.where(odd & few[subject], middle, values)
 
 
 def individual_fits(
