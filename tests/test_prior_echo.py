@@ -76,11 +76,13 @@ def test_reduced_ranks_and_held_entries_are_simulated():
 def test_densities_sum_to_one():
     squares, matrix = np.array([[2, 0.5], [0.5, 1]]), np.array([[[1.2, -0.3], [-0.3, 0.7]]])
     wishart = InverseWishart(squares, 0 * squares, 4.5)
-    assert log_kernel(wishart, matrix) + log_constant(wishart) == pytest.approx(
+    assert log_kernel(wishart, matrix[0] != 0, matrix) + log_constant(wishart) == pytest.approx(
         stats.invwishart(4.5, squares).logpdf(matrix[0])
     )
     half_t = InverseWishart.half_t(np.array([[2.0]]), 3)
-    density = np.exp(log_kernel(half_t, np.array([[[2.25]]])) + log_constant(half_t))
+    density = np.exp(
+        log_kernel(half_t, np.ones((1, 1), bool), np.array([[[2.25]]])) + log_constant(half_t)
+    )
     assert density == pytest.approx(2 * stats.t(3, scale=2).pdf(1.5) / (2 * 1.5))
 
     # With both variances held, what is left is the integral over the covariance.
@@ -88,6 +90,6 @@ def test_densities_sum_to_one():
     covariance = Covariance("e", ["a", "b"], np.eye(2), np.eye(2), free, free, 0, prior=pair)
     draws = conditional_draws(covariance, np.arange(2), np.random.default_rng(1), 20_000)
     total = integrate.quad(
-        lambda r: np.exp(log_kernel(pair, np.eye(2) + r * free[None]))[0], -1, 1
+        lambda r: np.exp(log_kernel(pair, free, np.eye(2) + r * free[None]))[0], -1, 1
     )[0]
     assert logsumexp(draws.log_weights) - np.log(20_000) == pytest.approx(np.log(total), abs=0.01)

@@ -17,7 +17,7 @@ def statistics() -> Any:
 def mixing(draws: Floats3) -> tuple[Floats, Floats]:
     """Bulk effective sizes and rank-normalised split R-hats; NaN for a quantity that is held."""
     ess, rhat = np.full((2, len(draws)), np.nan)
-    moving = _moving(draws)
+    moving = are_moving(draws)
     if moving.any():
         ess[moving] = statistics().ess(draws[moving], method="bulk")
         # ArviZ wants two chains, so a lone one is compared half with half.
@@ -32,7 +32,7 @@ def mixing(draws: Floats3) -> tuple[Floats, Floats]:
 
 def summarise(draws: Floats3) -> dict[str, Floats]:
     pooled = draws.reshape(len(draws), -1)
-    moving = _moving(draws)
+    moving = are_moving(draws)
     lower, upper, mcse, deviation = np.full((4, len(draws)), np.nan)
     if moving.any():
         lower[moving], upper[moving] = statistics().hdi(pooled[moving], 0.95).T
@@ -51,5 +51,6 @@ def summarise(draws: Floats3) -> dict[str, Floats]:
     }
 
 
-def _moving(draws: Floats3) -> np.ndarray:
-    return np.ptp(draws, axis=(1, 2)) > 1e-7 * np.abs(draws).max(axis=(1, 2))
+def are_moving(draws: np.ndarray) -> np.ndarray:
+    """Beyond rounding, over the last two axes."""
+    return np.ptp(draws, axis=(-2, -1)) > 1e-7 * np.abs(draws).max(axis=(-2, -1))

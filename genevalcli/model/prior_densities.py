@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genevalcli.compiled import Flags2, Floats, Floats2, Floats3, Longs
+from genevalcli.compiled import Flags2, Floats, Floats2, Floats3, Longs, helper, inner, kernel
+from genevalcli.linalg.small import invert_into
 from genevalcli.model.form import Covariance
 from genevalcli.model.priors import InverseWishart
 
@@ -26,21 +27,59 @@ class Weighted(NamedTuple):
     log_weights: Floats
 
 
-def log_kernel(prior: InverseWishart, matrices: Floats3) -> Floats:
+@helper
+def invert_block(matrix: Floats2, members: Longs, size: int, work: Floats3) -> None:
+    """Leave the block's factor in the first work matrix, and its inverse in the second."""
+    for i in range(size):
+        for j in range(i + 1):
+            work[0, i, j] = matrix[members[i], members[j]]
+    invert_into(work[0], size, work[1])
+
+
+@helper
+def spread_length(spread: Floats2, column: int, inverse: Floats2, size: int) -> float:
+    """c'G⁻¹c."""
+    total = 0.0
+    for i in range(size):
+        for j in range(size):
+            total += spread[i, column] * inverse[i, j] * spread[j, column]
+    return total
+
+
+@inner
+def block_log_kernel(
+    sums_of_squares: Floats2, spread: Floats2, df: float, free: Flags2, matrix: Floats2,
+    members: Longs, size: int, work: Floats3,
+) -> float:  # fmt: skip
+    """NaN if the block is not positive definite. It leaves `work` as `invert_block` does."""
+    invert_block(matrix, members, size, work)
+    total = 0.0
+    for i in range(size):
+        total += (df + size + 1) * np.log(work[0, i, i])
+        total -= (df + 1) / 2 * np.log1p(spread_length(spread, i, work[1], size))
+        for j in range(size):
+            total -= work[1, i, j] * sums_of_squares[i, j] / 2
+            if spread[0, 0] != 0 and not free[i, j] and matrix[members[i], members[j]] == 0:
+                total += (
+                    np.log(matrix[members[i], members[i]]) / 2
+                )  # From covariance to correlation.
+    return total
+
+
+@kernel
+def _log_kernels(parts: Floats3, df: float, free: Flags2, matrices: Floats3) -> Floats:
+    size, totals = len(free), np.empty(len(matrices))
+    members, work = np.arange(size), np.empty((2, size, size))
+    for at, matrix in enumerate(matrices):
+        total = block_log_kernel(parts[0], parts[1], df, free, matrix, members, size, work)
+        totals[at] = total if total < np.inf else -np.inf
+    return totals
+
+
+def log_kernel(prior: InverseWishart, free: Flags2, matrices: Floats3) -> Floats:
     """The log density without `log_constant`, and -inf where a matrix is not positive definite."""
-    deviations = np.sqrt(np.einsum("nii->ni", matrices))
-    units = deviations[:, :, None] * deviations[:, None, :]
-    values, vectors = np.linalg.eigh(matrices / units)
-    possible = values[:, 0] > 1e-14
-    values = np.where(possible[:, None], values, 1)
-    inverses = vectors / values[:, None] @ vectors.mT / units
-    total = (prior.df + len(prior.spread) + 1) * np.log(values * deviations**2).sum(axis=1)
-    total += np.sum(inverses * prior.sums_of_squares, axis=(1, 2))
-    lengths = np.sum(inverses @ prior.spread * prior.spread, axis=1)
-    total += (prior.df + 1) * np.log1p(np.abs(lengths)).sum(axis=1)
-    if prior.spread.any():
-        total -= np.sum(np.log(units) * (matrices == 0), axis=(1, 2))
-    return np.where(possible, -total / 2, -np.inf)
+    parts = np.array([prior.sums_of_squares, prior.spread], float)
+    return _log_kernels(parts, float(prior.df), free, np.ascontiguousarray(matrices))
 
 
 def log_constant(prior: InverseWishart) -> float:
@@ -56,11 +95,10 @@ def log_constant(prior: InverseWishart) -> float:
     return float(total - multigammaln(df / 2, size))
 
 
-def why_improper(covariance: Covariance) -> str | None:
+def is_flat(covariance: Covariance) -> bool:
+    """As it is without a prior, and the only kind that is improper."""
     prior = covariance.prior
-    if not prior or prior.kind == "flat":
-        return "is flat" if covariance.estimated and not covariance.rank else None
-    return None
+    return covariance.estimated and not covariance.rank and (not prior or prior.kind == "flat")
 
 
 def effective_size(log_weights: Floats) -> float:
@@ -89,7 +127,7 @@ def conditional_draws(
         matrices = np.tile(held, (count, 1, 1))
         matrices[:, own, own] = deviations[:, own] ** 2
         matrices[:, rows, columns] = matrices[:, columns, rows] = np.tanh(angles) * products
-        log_weights = log_kernel(prior, matrices) - proposal.logpdf(points)
+        log_weights = log_kernel(prior, free, matrices) - proposal.logpdf(points)
         log_weights += np.sum(np.log(2) + 2 * logs, axis=1)
         log_weights += np.sum(np.log(products) - 2 * np.log(np.cosh(angles)), axis=1)
         if np.isfinite(log_weights).sum() <= LEAST_EFFECTIVE:
@@ -110,7 +148,7 @@ def prior_draws(covariance: Covariance, generator: np.random.Generator, count: i
         return loadings @ loadings.mT
     for block in covariance.blocks():
         drawn = np.full((count, len(block), len(block)), np.nan)
-        if why_improper(covariance):
+        if is_flat(covariance):
             pass
         elif _own(covariance, block)[0].all():
             drawn = covariance.prior_of(block).draw(generator, count)

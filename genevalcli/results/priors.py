@@ -8,7 +8,7 @@ from genevalcli.compiled import Floats, Floats3
 from genevalcli.engines.gibbs.tails import DF_RATE, DF_SHAPE
 from genevalcli.model.building import Description
 from genevalcli.model.form import Covariance, Model
-from genevalcli.model.prior_densities import prior_draws, why_improper
+from genevalcli.model.prior_densities import is_flat, prior_draws
 from genevalcli.results.formulas import Formulas
 
 MOST_DRAWS, FEWEST_DRAWS = 10_000, 400
@@ -82,7 +82,7 @@ def _described(covariance: Covariance, draws: Floats3) -> dict[str, Any]:
         "distribution": prior.kind if prior else "loadings normal, with the phenotypic SD",
         **settings,
         "default": not prior or (prior.default and prior.kind != "flat"),
-        "proper": not why_improper(covariance),
+        "proper": not is_flat(covariance),
         "median_variances": [_quantiles(one)[0] for one in variances],
     }
 

@@ -16,9 +16,10 @@ from genevalcli.compiled import (
     kernel,
 )
 from genevalcli.engines.gibbs.liability_scale import scale_weights
-from genevalcli.linalg.small import cholesky_in_place, forward_in_place, invert_into
+from genevalcli.linalg.small import cholesky_in_place, forward_in_place
 from genevalcli.model.form import Model
 from genevalcli.model.marker_model import marker_term
+from genevalcli.model.prior_densities import block_log_kernel, invert_block, spread_length
 
 METROPOLIS_SWEEPS = 8
 # The sweep needs G⁻¹, so G is given this much variance in the directions that it lacks.
@@ -121,48 +122,11 @@ def _draw_inverse_wishart(
 
 
 @helper
-def _spread_length(spread: Floats2, column: int, inverse: Floats2, size: int) -> float:
-    """c'G⁻¹c."""
-    total = 0.0
-    for i in range(size):
-        for j in range(size):
-            total += spread[i, column] * inverse[i, j] * spread[j, column]
-    return total
-
-
-@helper
-def _invert_block(blocks: Blocks, block: int, matrix: Floats2, work: Floats3) -> None:
-    """Leave the block's factor in the first work matrix, and its inverse in the second."""
-    size, members = blocks.size[block], blocks.members[block]
-    for i in range(size):
-        for j in range(i + 1):
-            work[0, i, j] = matrix[members[i], members[j]]
-    invert_into(work[0], size, work[1])
-
-
-@inner
-def log_density(
-    blocks: Blocks, block: int, matrix: Floats2, squares: Floats2, seen: bool, work: Floats3
-) -> float:
-    """Of one block, up to a constant: its prior, or if `seen` its posterior given the squares.
-
-    It is NaN if the block is not positive definite.
-    """
-    size, members, df = blocks.size[block], blocks.members[block], blocks.df[block]
-    _invert_block(blocks, block, matrix, work)
-    total = 0.0
-    for i in range(size):
-        total += (df + size + 1 + seen * blocks.count[block]) * np.log(work[0, i, i])
-        total -= (df + 1) / 2 * np.log1p(_spread_length(blocks.spread[block], i, work[1], size))
-        for j in range(size):
-            own = squares[members[max(i, j)], members[min(i, j)]] if seen else 0.0
-            # A mixture is conditioned on a correlation of zero, since it is improper given a
-            # covariance of zero.
-            apart = not blocks.free[block, i, j] and matrix[members[i], members[j]] == 0
-            if apart and blocks.spread[block, 0, 0] != 0:
-                total += np.log(matrix[members[i], members[i]]) / 2
-            total -= work[1, i, j] * (blocks.sums_of_squares[block, i, j] + own) / 2
-    return total
+def log_block_prior(blocks: Blocks, block: int, matrix: Floats2, work: Floats3) -> float:
+    prior = blocks.sums_of_squares[block], blocks.spread[block], blocks.df[block]
+    return block_log_kernel(
+        *prior, blocks.free[block], matrix, blocks.members[block], blocks.size[block], work
+    )
 
 
 @inner
@@ -183,9 +147,22 @@ def log_scale_factor(blocks: Blocks, matrices: Floats3) -> float:
 def log_prior(blocks: Blocks, matrices: Floats3) -> float:
     work, total = np.empty((2, *matrices.shape[1:])), log_scale_factor(blocks, matrices)
     for block in range(len(blocks.matrix)):
-        matrix = matrices[blocks.matrix[block]]
-        total += log_density(blocks, block, matrix, matrix, False, work)
+        total += log_block_prior(blocks, block, matrices[blocks.matrix[block]], work)
     return total
+
+
+@inner
+def _log_posterior(
+    blocks: Blocks, block: int, matrices: Floats3, squares: Floats2, work: Floats3
+) -> float:
+    """Of one block given its effects' squares, up to a constant."""
+    members = blocks.members[block]
+    total = log_block_prior(blocks, block, matrices[blocks.matrix[block]], work)
+    for i in range(blocks.size[block]):
+        total += blocks.count[block] * np.log(work[0, i, i])
+        for j in range(blocks.size[block]):
+            total -= work[1, i, j] * squares[members[max(i, j)], members[min(i, j)]] / 2
+    return total + log_scale_factor(blocks, matrices)
 
 
 @helper
@@ -210,8 +187,7 @@ def _move_free_entries(
     size, members, prior = blocks.size[block], blocks.members[block], blocks.sums_of_squares[block]
     count = blocks.count[block] + (blocks.df[block] if prior[0, 0] > 0 else size)
     matrix = matrices[blocks.matrix[block]]
-    current = log_density(blocks, block, matrix, squares, True, work)
-    current += log_scale_factor(blocks, matrices)
+    current = _log_posterior(blocks, block, matrices, squares, work)
     for _ in range(METROPOLIS_SWEEPS):
         for i in range(size):
             for j in range(i + 1):
@@ -223,8 +199,7 @@ def _move_free_entries(
                 spread = np.sqrt(sums / count**3) * 6 * 0.02 ** generator.random()
                 before = matrix[a, b]
                 matrix[a, b] = matrix[b, a] = before + spread * (2 * generator.random() - 1)
-                proposed = log_density(blocks, block, matrix, squares, True, work)
-                proposed += log_scale_factor(blocks, matrices)
+                proposed = _log_posterior(blocks, block, matrices, squares, work)
                 if np.log(generator.random()) < proposed - current:
                     current = proposed
                 else:
@@ -261,10 +236,10 @@ def draw_blocks(
                     own = squares[index, members[max(i, j)], members[min(i, j)]]
                     scale[i, j] = blocks.sums_of_squares[block, i, j] + own
             if mixture:
-                _invert_block(blocks, block, matrix, work)
+                invert_block(matrix, members, size, work)
             for column in range(size if mixture else 0):
                 weight = 2 * generator.standard_gamma((df + 1) / 2)
-                weight /= 1 + _spread_length(spread, column, work[1], size)
+                weight /= 1 + spread_length(spread, column, work[1], size)
                 for i in range(size):
                     for j in range(size):
                         scale[i, j] += weight * spread[i, column] * spread[j, column]

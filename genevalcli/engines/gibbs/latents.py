@@ -9,7 +9,7 @@ import numpy as np
 from genevalcli.compiled import Floats, Longs
 from genevalcli.engines.gibbs import truncated
 from genevalcli.engines.gibbs.truncated import LOG_ROOT_TWO_PI
-from genevalcli.engines.modes.cells import counted
+from genevalcli.engines.modes.cells import count_mode, counted
 from genevalcli.model.form import Categories, Counts, Limits, Model
 
 THRESHOLD_STEPS = 2
@@ -110,11 +110,8 @@ class Counted:
 
     def _peak(self, centre: Floats, spread: Floats) -> tuple[Floats, Floats]:
         """The mode, and the SD that its curvature gives."""
-        from scipy.special import wrightomega
-
-        highest = centre + spread**2 * self._counts
-        pull = wrightomega(highest + self._offset + 2 * np.log(spread))
-        return highest - pull, spread / np.sqrt(1 + pull)
+        _, mode, width = count_mode(self._counts, centre + self._offset, spread**2)
+        return centre + spread * mode, spread * width
 
     def _log_density(self, values: np.ndarray, centre: Floats, spread: Floats) -> np.ndarray:
         rates = np.exp(np.minimum(values + self._offset, 300))

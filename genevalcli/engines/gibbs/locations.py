@@ -7,6 +7,7 @@ import numpy as np
 from genevalcli.compiled import Floats, Floats2, Floats3
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System
+from genevalcli.model.weighting import weighted_precisions
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,7 @@ class Factorised:
         response: Floats2,
         record_weights: Floats | None = None,
     ) -> "Factorised":
-        precisions = {
-            index: term.relationship.precision
-            for index, term in system.random_terms()
-            if term.covariance.tails
-        }
+        precisions = weighted_precisions(system.model)
         log_determinant = equations.factorise(system, record_weights, precisions)
         weighed = _weigh(system, response, record_weights)
         half = equations.factor.forward(system.project(weighed))

@@ -9,7 +9,7 @@ much freer where the records say little of each level. The regression proposes, 
 import numpy as np
 
 from genevalcli.compiled import Floats2, Floats3, Indices, helper, inner
-from genevalcli.engines.gibbs.covariances import Blocks, all_free, log_density, log_scale_factor
+from genevalcli.engines.gibbs.covariances import Blocks, all_free, log_block_prior, log_scale_factor
 from genevalcli.engines.gibbs.plan import State, Visits
 from genevalcli.linalg.small import backward_in_place, cholesky_in_place, forward_in_place
 
@@ -100,9 +100,9 @@ def interweave(
     for i in range(count):
         changes[0, members[first + i]] = sides[1, i]
     odds = power * np.log(abs(1 + changes[0, row])) - log_scale_factor(blocks, state.matrices)
-    odds -= log_density(blocks, block, matrix, matrix, False, work)
+    odds -= log_block_prior(blocks, block, matrix, work)
     _mix_rows(matrix, width, row, changes)
-    odds += log_density(blocks, block, matrix, matrix, False, work)
+    odds += log_block_prior(blocks, block, matrix, work)
     # Where the records cannot tell the components apart, the odds are NaN.
     if not np.log(generator.random()) < odds + log_scale_factor(blocks, state.matrices):
         for i in range(width):

@@ -60,15 +60,22 @@ def between(
     return Cells(*cells, slopes / deviation, shares, stiffness / deviation**2)
 
 
+def count_mode(counts: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
+    """Of a normal log rate given its count: the rate there, and in SDs its place and its width."""
+    from scipy.special import wrightomega
+
+    pull = wrightomega(np.log(variance) + mean + counts * variance)
+    rate = pull / variance
+    # These two are equal, but the second cancels for large counts, and the first for small ones.
+    gain = np.where(pull > 1, np.log(rate + 1e-300) - mean, counts * variance - pull)
+    return rate, gain / np.sqrt(variance), 1 / np.sqrt(1 + pull)
+
+
 def counted(counts: Floats, mean: Floats, variance: Floats) -> Cells:
     """Poisson with a log-normal rate, by Gauss-Hermite quadrature around each record's mode."""
-    from scipy.special import gammaln, wrightomega, xlogy
+    from scipy.special import gammaln, xlogy
 
-    deviation = np.sqrt(variance)
-    pull = wrightomega(np.log(variance) + mean + counts * variance)  # variance × rate, at the mode
-    rate, width = pull / variance, (1 + pull) ** -0.5
-    # These two are equal, but the second cancels for large counts, and the first for small ones.
-    mode = np.where(pull > 1, np.log(rate + 1e-300) - mean, counts * variance - pull) / deviation
+    deviation, (rate, mode, width) = np.sqrt(variance), count_mode(counts, mean, variance)
     sums = np.zeros((3, len(counts)))
     for node, weight in zip(*np.polynomial.hermite_e.hermegauss(NODES), strict=True):
         move = node * width * deviation

@@ -12,8 +12,8 @@ from genevalcli.model.form import Covariance
 from genevalcli.model.prior_densities import (
     conditional_draws,
     effective_size,
+    is_flat,
     log_constant,
-    why_improper,
 )
 
 CONDITIONAL_DRAWS = 40_000
@@ -33,8 +33,8 @@ def log_prior_constant(
     """
     total, variance = 0.0, 0.0
     for one in covariances:
-        if reason := why_improper(one):
-            return f"the prior of '{one.effect}' {reason}"
+        if is_flat(one):
+            return f"the prior of '{one.effect}' is flat"
         if rank := one.rank:  # Chi variables on the diagonal, and standard normals below it.
             halves = np.arange(1, rank + 1) / 2
             total -= sum((half - 1) * math.log(2) + math.lgamma(half) for half in halves)

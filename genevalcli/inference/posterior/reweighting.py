@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from genevalcli.chains.diagnostics import statistics
+from genevalcli.chains.diagnostics import are_moving, statistics
 from genevalcli.compiled import Floats2
 from genevalcli.config.faults import explain
 from genevalcli.config.schema import Variance
@@ -20,7 +20,7 @@ from genevalcli.io.output import with_gaps
 from genevalcli.io.table import match_name
 from genevalcli.model.covariances import CovariancePlan, build_covariance
 from genevalcli.model.form import Covariance
-from genevalcli.model.prior_densities import effective_size, log_kernel, why_improper
+from genevalcli.model.prior_densities import effective_size, is_flat, log_kernel
 
 LEAST_EFFECTIVE = 100
 # Above this shape of their tail, the weights' mean settles too slowly (Vehtari and others 2024).
@@ -71,9 +71,9 @@ def reweight(folder: str | os.PathLike[str], priors: Mapping[str, Any]) -> Rewei
             raise InputError(f"Reweighting fails: {error}. Make a run with this prior.") from None
         for block in old.blocks():
             own = draws[:, :, block[:, None], block].reshape(-1, len(block), len(block))
-            log_weights += log_kernel(new.prior_of(block), own) - log_kernel(
-                old.prior_of(block), own
-            )
+            free = old.free[np.ix_(block, block)]
+            before, after = (log_kernel(one.prior_of(block), free, own) for one in (old, new))
+            log_weights += after - before
     found = reweighted(run.samples, np.reshape(log_weights, draws.shape[:2]))
     standardised = HIDDEN_SD in run.record["posterior"]["flat_in_units_of"].values()
     return replace(found, note=KEPT_SCALE * standardised)
@@ -91,12 +91,12 @@ def _changes(run: StoredRun, name: str, prior: Any) -> Iterator[tuple[Covariance
             f"The draws of '{found}' are the variances that its markers realise, and not the ones "
             "that have the prior. Make a run with this prior."
         )
-    latent = bool(run.record["comparison"]["outcomes"]) or "nonlinear_curve" in run.record
+    linear = not (run.record["comparison"]["outcomes"] or "nonlinear_curve" in run.record)
     try:
         settings = Variance.model_validate({"prior": prior or {}})
         for old in run.covariances:
             if old.effect == found or (found == "residual" and old.effect.startswith("residual[")):
-                yield old, _with_prior(old, settings, latent)
+                yield old, _with_prior(old, settings, linear)
     except ValidationError as error:
         fault = explain(error, ("model", "random", found))[0][1]
         raise InputError(f"The prior of '{found}': {fault}") from None
@@ -104,7 +104,7 @@ def _changes(run: StoredRun, name: str, prior: Any) -> Iterator[tuple[Covariance
         raise InputError(f"The prior of '{found}': {error}") from None
 
 
-def _with_prior(old: Covariance, settings: Variance, latent: bool) -> Covariance:
+def _with_prior(old: Covariance, settings: Variance, linear: bool) -> Covariance:
     if old.rank:
         raise SettingError((), "a matrix of reduced rank takes no other prior.")
     plan = CovariancePlan(
@@ -112,10 +112,9 @@ def _with_prior(old: Covariance, settings: Variance, latent: bool) -> Covariance
         old.informed, old.floor, diagonal=False,
     )  # fmt: skip
     new = replace(old, prior=build_covariance(plan, "gibbs", None).prior)
-    reason = why_improper(new)
-    if reason and (latent or reason != "is flat"):
-        raise SettingError((), f"it {reason}, so the posterior may be improper. Give another.")
-    return new
+    if linear or not is_flat(new):
+        return new
+    raise SettingError((), "it is flat, so the posterior may be improper. Give another.")
 
 
 def reweighted(samples: Mapping[str, Floats2], log_weights: Floats2) -> Reweighted:
@@ -125,7 +124,7 @@ def reweighted(samples: Mapping[str, Floats2], log_weights: Floats2) -> Reweight
     weights /= weights.mean()
     names, rows = [], []
     for name, draws in samples.items():
-        if not np.ptp(draws) > 1e-7 * np.abs(draws).max():
+        if not are_moving(draws):
             continue
         before, mean = draws.mean(), np.mean(weights * draws)
         deviation = np.sqrt(np.mean(weights * (draws - mean) ** 2))
