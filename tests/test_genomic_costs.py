@@ -12,6 +12,7 @@ from genevalcli.checking.findings import check
 from genevalcli.engines import costs
 from genevalcli.engines.blup import BlupOptions, blup
 from genevalcli.genomic.blending import GenomicMatrix
+from genevalcli.model.dense import PartlyDense
 
 COUNT = 3000
 MATRIX = 8 * COUNT**2
@@ -47,6 +48,22 @@ def test_check_counts_the_matrices_once(memory):
         for chains in (1, 4)
     )
     assert 9.5 < one < four < one + 0.5
+
+
+def test_auto_collapses_where_a_sweep_would_not_fit(memory):
+    config = config_of(COUNT, "gibbs", gibbs={"chains": 1, "iterations": 20_000})
+    assert check(config)["solver"] == "single-site"
+    memory(9 * MATRIX)
+    found = check(config)
+    assert (found["solver"], found["fits"]) == ("collapsed", True)
+
+
+@pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
+@pytest.mark.parametrize("sampler", ["blocked", "collapsed"])
+def test_joint_draws_list_no_dense_inverse(monkeypatch, sampler):
+    monkeypatch.delattr(PartlyDense, "precision")
+    config = config_of(30, "gibbs", gibbs={"sampler": sampler, "iterations": 8, "thin": 1})
+    assert genevalcli.run(config).samples.notna().all(axis=None)
 
 
 def test_a_run_is_refused_before_it_forms_g(memory):

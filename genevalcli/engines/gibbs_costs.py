@@ -67,8 +67,7 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
     size = Sizes.of(model, spectral=analysis is None)
     entries = size.records * size.touched + size.dense_entries
     plan = 48 * entries + 60 * size.levels + 40 * size.links + 60 * size.dense_entries
-    plan += 44 * size.dense_links  # Every sampler lists them, and sorts a copy.
-    shared = Cost(plan, 2e-7 * (entries + size.links) + 4e-8 * size.dense_links)
+    shared = Cost(plan, 2e-7 * (entries + size.links))
     # A chain's state and its moments, each with the copy that checkpoints hold.
     memory = 16 * (2 * size.equations + 2 * size.cells + 2 * size.reported)
     tails = [one.tails for one in model.covariances if one.tails]
@@ -91,7 +90,7 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
             seconds,
             rounds,
             max(1000, int(10 * rounds)),
-            shared,
+            shared.beside(_listing_cost(size)),
             memory,
             large or stays_compiled(model),
         )
@@ -121,6 +120,11 @@ def pace_of(model: Model, sampler: str, analysis: Analysis | None = None) -> Pac
         Cost(plan + fitting.memory, shared.seconds + fitting.seconds),
         memory + once.memory * (1 + bool(latent)), large, analysis,
     )  # fmt: skip
+
+
+def _listing_cost(size: Sizes) -> Cost:
+    """A sweep lists the entries of dense blocks, and sorts a copy."""
+    return Cost(44 * size.dense_links, 4e-8 * size.dense_links)
 
 
 def _with_serial(model: Model, sampler: str, analysis: Analysis | None) -> Pace:
@@ -160,6 +164,8 @@ def _with_curves(model: Model, first: Model, sampler: str, analysis: Analysis | 
         rest.shared.memory + 200 * cells + 16 * size.equations * directions,
         rest.shared.seconds + 150 * own,
     )
+    if sampler != "single-site":  # The pilot sweeps all the same.
+        shared = shared.beside(_listing_cost(size))
     return replace(
         rest, seconds=second + share * own, rounds_per_effective=rounds / share,
         burn_in=int(7 * rounds / share), shared=shared, chain_memory=rest.chain_memory + 90 * cells,
@@ -213,6 +219,6 @@ def chains_cost(model: Model, pace: Pace, chains: int, length: int, draws: int) 
     )
 
 
-def gibbs_cost(model: Model, chains: int, length: int, draws: int, thin: int) -> Cost:
-    """Of the sampler that needs the least memory."""
+def gibbs_cost(model: Model, chains: int, length: int, draws: int) -> Cost:
+    """Of the sampler that needs no factor."""
     return chains_cost(model, pace_of(model, "single-site"), chains, length, draws)

@@ -108,7 +108,7 @@ class PartlyDense(Relationship):
         require_memory(
             BYTES_PER_PAIR * count**2,
             f"Listing the relationships among {count:,} levels",
-            "Every sampler needs that. Use `method: reml` or `blup`.",
+            "The single-site sampler needs that. Use `sampler: collapsed`, or `method: reml`.",
         )
         order = np.argsort(levels)
         starts = np.append(0, count * np.cumsum(np.bincount(levels, minlength=self.size)))

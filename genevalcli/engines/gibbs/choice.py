@@ -56,8 +56,10 @@ def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
         return _blocked(model, options)
 
     insisted, ordering = bool(frozen) or wanted == "collapsed", ordering_cost(model)
+    cramped = single_site.forecast.cost.memory > spare_for(model)  # by a dense block's entries
     enough = (
         options.lengths.set_length
+        and not cramped
         and _effective(single_site, options) >= AMPLE_SHARE * options.lengths.target_ess
     )
     if not insisted and (enough or ordering.memory > spare_for(model)):
@@ -69,7 +71,8 @@ def choose_sampler(model: Model, options: GibbsOptions) -> Choice:
     pace = pace_of(model, "collapsed", _analysis(model))
     collapsed = _choice(model, options, "collapsed", pace)
     fits = collapsed.forecast.cost.memory < SAFE_SHARE * spare_for(model)
-    if insisted or (fits and pace.seconds_per_effective < single_site.pace.seconds_per_effective):
+    faster = pace.seconds_per_effective < single_site.pace.seconds_per_effective
+    if insisted or (fits and (faster or cramped)):
         if not frozen:
             collapsed.forecast.alternatives["`sampler: single-site`"] = single_site.forecast.cost
         return collapsed

@@ -1,9 +1,9 @@
 """The model laid out for a single-site sweep: every level in turn, with all that it touches."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from genevalcli.compiled import Flags2, Floats, Floats2, Floats3, Indices, Indices2, Longs
 from genevalcli.equations.design import Design
@@ -50,10 +50,11 @@ class State(NamedTuple):
     expected: Floats  # the part of the effects that comes from fixed groups; empty without them
 
 
-def plan_visits(model: Model, design: Design) -> Visits:
+def plan_visits(model: Model, design: Design, sweeping: bool) -> Visits:
+    """Only a sweep needs the entries of K⁻¹, which are many where it has a dense block."""
     terms = model.terms
     parts = [
-        _term_visits(term, int(start), model.residual.pattern)
+        _term_visits(term, int(start), model.residual.pattern, sweeping)
         for term, start in zip(terms, design.starts, strict=False)
     ]
 
@@ -89,7 +90,9 @@ def plan_visits(model: Model, design: Design) -> Visits:
         entry_equation=joined("entry_equation", np.uint32),
         values=joined("values"),
         pins=np.concatenate(pins),
-        **relatives(model, joined("equation", np.uint32)),
+        **relatives(
+            model if sweeping else replace(model, random=[]), joined("equation", np.uint32)
+        ),
     )
 
 
@@ -113,13 +116,10 @@ def relatives(model: Model, equation: Indices) -> dict[str, np.ndarray]:
     }
 
 
-def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarray]:
-    count = len(pattern)
-    precision = (
-        term.relationship.precision
-        if isinstance(term, RandomTerm)
-        else sp.csr_array((term.levels, term.levels))
-    )
+def _term_visits(term: Term, start: int, pattern: Indices, sweeping: bool) -> dict[str, np.ndarray]:
+    count, links = len(pattern), np.zeros(term.levels, np.int64)
+    if sweeping and isinstance(term, RandomTerm):
+        links = np.diff(term.relationship.precision.indptr)
     # Slots that name one level on one record make one entry.
     keys = np.concatenate([slot.astype(np.int64) * count + np.arange(count) for slot in term.slots])
     keys, entry_of = np.unique(keys, return_inverse=True)
@@ -132,7 +132,7 @@ def _term_visits(term: Term, start: int, pattern: Indices) -> dict[str, np.ndarr
 
     # Any fixed order of visits is valid. Like levels in a row make loop lengths predictable.
     records = np.bincount(level, minlength=term.levels)
-    order = np.lexsort((np.diff(precision.indptr), records, records != 1))
+    order = np.lexsort((links, records, records != 1))
     visit = np.argsort(order)[level]
     by_group = np.lexsort((pattern[record], visit))
     visit, record, values = visit[by_group], record[by_group], values[by_group]

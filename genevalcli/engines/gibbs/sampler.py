@@ -189,7 +189,10 @@ class Sampler:
             if groups := term.relationship.groups:
                 expected = scheme.design.block(state.expected, len(self.model.fixed) + index)
                 expected[:] = term.relationship.from_groups(self._effects_of(index)[:groups])
-        if self.heavy_terms:
+            if not sweeping:
+                squares = term.relationship.squares(self._effects_of(index))
+                state.squares[index, : term.width, : term.width] = squares
+        if sweeping and self.heavy_terms:
             visits = visits._replace(**relatives(self.model, visits.equation))
         effect_draws = np.empty((count, len(state.effects)))
         matrix_draws = np.empty((count, *state.matrices.shape))

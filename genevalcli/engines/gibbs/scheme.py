@@ -64,7 +64,9 @@ class Scheme:
             if likelihood.parameters.unguided.any():
                 refuse_unidentified(likelihood, likelihood.evaluate(likelihood.parameters.start))
             proposal = fit_proposal(marginal)
+        # The pilot chain of a curve sweeps, whatever the sampler.
+        visits = plan_visits(model, design, sampler == "single-site" or bool(model.first_stage))
         return cls(
-            whole, reduction, design, plan_visits(model, design), plan_patterns(model), blocks,
-            latents, analysis, coordinates, proposal, markers,
+            whole, reduction, design, visits, plan_patterns(model), blocks, latents, analysis,
+            coordinates, proposal, markers,
         )  # fmt: skip

@@ -215,7 +215,7 @@ def sample(
 ) -> None:
     """Run `thin` rounds for each row of the draws, and keep the last of them.
 
-    Without `sweeping` the levels are left to the caller.
+    Without `sweeping` the levels and their squares are left to the caller.
     """
     matrices, terms, traits = state.matrices, len(visits.widths), state.residuals.shape[1]
     random = patterns.covariance_of.min()
@@ -229,7 +229,7 @@ def sample(
 
     for round_ in range(thin * len(effect_draws)):
         _set_precisions(patterns, matrices, precisions, left)
-        for index in range(random if round_ % ROUNDS_PER_COUNT == 0 else 0):
+        for index in range(random if sweeping and round_ % ROUNDS_PER_COUNT == 0 else 0):
             _count_squares(visits, index + terms - random, state.effects, state.squares[index])
         # Once groups have moved, what the levels expect of them is out of date.
         weaving = round_ == 0 or (round_ % ROUNDS_PER_WEAVE == 0 and not len(state.expected))

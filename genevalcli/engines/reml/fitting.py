@@ -92,7 +92,7 @@ def _forecast_search(model: Model, whole: Model, options: RemlOptions) -> Foreca
     if not serial:
         sampled = forecast_monte_carlo(whole, Design(whole), options.samples)
         others["`reml: {algorithm: monte-carlo}`"] = sampled.cost
-    others["`method: gibbs`"] = gibbs_cost(model, chains=4, length=0, draws=5000, thin=10)
+    others["`method: gibbs`"] = gibbs_cost(model, chains=4, length=0, draws=5000)
     ordering = ordering_cost(model)
     if ordering.memory > spare_for(model):
         return Forecast("Ordering the equations for REML", "direct", ordering, rounds, others)

@@ -58,7 +58,7 @@ class _Whitening(Sampler):
         """And then move the values, given the effects."""
         scheme, state = self.scheme, self.state
         if not self._planned:
-            self.scheme = replace(scheme, visits=plan_visits(scheme.model, scheme.design))
+            self.scheme = replace(scheme, visits=plan_visits(scheme.model, scheme.design, sweeping))
             self._planned = True
         drawn = super().run_kernel(sweeping, settling, thin, count)
         if not settling:
