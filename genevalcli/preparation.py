@@ -9,7 +9,7 @@ from genevalcli.engines.blup import BlupOptions
 from genevalcli.engines.gibbs.options import GibbsOptions
 from genevalcli.engines.reml.fitting import RemlOptions
 from genevalcli.inference.markers.answers import MarkerAnalysis, marker_table_names
-from genevalcli.inference.posterior.answers import Posterior, posterior_table_names
+from genevalcli.inference.posterior.answers import PosteriorAnswers, posterior_table_names
 from genevalcli.inference.requests import Inference
 from genevalcli.io.files import home_expanded
 from genevalcli.io.output import (
@@ -36,7 +36,7 @@ class Prepared:
     description: Description
     definitions: Definitions
     inference: Inference
-    posterior: Posterior
+    posterior: PosteriorAnswers
     merit: Merit
     births: Births | None
     markers: MarkerAnalysis
@@ -93,7 +93,7 @@ def prepare_model(
         definitions = Definitions(*merit.extended(model, description), config.inference.functions)
     model, description = definitions.model, definitions.description
     inference = Inference(config, model, description)
-    posterior = Posterior(config, model, description)
+    posterior = PosteriorAnswers(config, model, description)
     markers = MarkerAnalysis(config, model, description)
     start = folder / home_expanded(config.blup.start) if config.blup.start else None
     births = Births.of(config, records)

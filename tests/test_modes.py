@@ -15,7 +15,7 @@ from scipy.special import owens_t
 from scored import TYPES, Scored
 
 import genevalcli
-from genevalcli.engines.modes.newton import Posterior
+from genevalcli.engines.modes.newton import JointPosterior
 from genevalcli.engines.modes.solvers import Direct
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations, analyse_equations
@@ -225,7 +225,7 @@ def test_very_heavy_tails_have_a_mode_at_each_record():
     model = model_of(config)
     covariances = [replace(model.covariances[0], tails=Tails(0.05))]
     model = replace(model, residual=replace(model.residual, covariances=covariances))
-    posterior = Posterior(model, Design(model))
+    posterior = JointPosterior(model, Design(model))
     solver = Direct(
         DirectEquations(
             posterior.weighted, posterior.design, analyse_equations(model, posterior.design)

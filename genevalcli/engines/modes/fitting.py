@@ -18,7 +18,7 @@ from genevalcli.engines.blup import (
 from genevalcli.engines.chances import Chances
 from genevalcli.engines.costs import Cost, Forecast, require_fit
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
-from genevalcli.engines.modes.newton import Posterior, Round
+from genevalcli.engines.modes.newton import JointPosterior, Round
 from genevalcli.engines.modes.records import StudentRecords
 from genevalcli.engines.modes.solvers import (
     Direct,
@@ -102,7 +102,7 @@ def posterior_mode(
     if not forecast.analysis and any(one.relationship.factor is not None for one in model.random):
         model = in_spectral_form(model)
         design = Design(model)
-    posterior = Posterior(model, design)
+    posterior = JointPosterior(model, design)
     posterior.set_variances(matrices)
 
     solver: Direct | Iterative = Iterative(options.max_iterations)
@@ -152,7 +152,7 @@ def posterior_mode(
 
 
 def _read_mode(
-    posterior: Posterior, solver: Direct | Iterative, last: Round, options: BlupOptions
+    posterior: JointPosterior, solver: Direct | Iterative, last: Round, options: BlupOptions
 ) -> tuple[Fit, Curvature]:
     model, records, system = posterior.model, posterior.records, last.origin.system
     matrices, weights = system.matrices, None
@@ -185,7 +185,7 @@ def _read_mode(
     return fit, Curvature(system, last.solution, spread)
 
 
-def _for_errors(posterior: Posterior, last: Round) -> System:
+def _for_errors(posterior: JointPosterior, last: Round) -> System:
     """The curvature of heavy tails says little of the errors."""
     records, precisions = posterior.records, last.origin.records.precisions
     if isinstance(records, StudentRecords):

@@ -23,7 +23,7 @@ from genevalcli.engines.modes.fitting import (
     forecast_mode,
     posterior_mode,
 )
-from genevalcli.engines.modes.newton import Posterior, carried_over
+from genevalcli.engines.modes.newton import JointPosterior, carried_over
 from genevalcli.engines.modes.solvers import Direct
 from genevalcli.engines.reml.fitting import RemlOptions
 from genevalcli.engines.reml.identification import check_identified
@@ -86,7 +86,7 @@ def _events(outcome: Outcome, rows: np.ndarray) -> tuple[float, str]:
     return outcome.counts[rows].mean(), "counted events"
 
 
-class Coordinates:
+class _FreeEntries:
     """Free numbers for the estimated entries: Cholesky factors, in which a bound is nothing
     special, or else the entries themselves, where some of a block's are held."""
 
@@ -121,10 +121,10 @@ class Coordinates:
 class Laplace:
     def __init__(self, model: Model, design: Design, analysis: Analysis, restricted: bool) -> None:
         self.coordinates, self.parameters = (
-            Coordinates(model.covariances),
+            _FreeEntries(model.covariances),
             Parameters(model.covariances),
         )
-        self._posterior = posterior = Posterior(model, design, 1e-10)
+        self._posterior = posterior = JointPosterior(model, design, 1e-10)
         self._solver = Direct(DirectEquations(posterior.weighted, design, analysis), 1e-10)
         self._random_only = (
             None if restricted else DirectEquations(posterior.weighted, design, analysis, True)
@@ -175,7 +175,7 @@ class Laplace:
 def forecast_laplace(system: System, solving: BlupOptions) -> Forecast:
     refuse_biased(system.model)
     forecast = forecast_mode(system, replace(solving, solver="direct", reliability="none"))
-    count = len(Coordinates(system.model.covariances).start)
+    count = len(_FreeEntries(system.model.covariances).start)
     modes = ROUNDS * (1 + count * (count + 1)) / 2
     cost = Cost(2 * forecast.cost.memory, modes * forecast.cost.seconds)
     return replace(forecast, job="REML", cost=cost, iterations=ROUNDS, alternatives={})

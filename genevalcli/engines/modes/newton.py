@@ -118,7 +118,7 @@ def carried_over(system: System, effects: Floats) -> Floats:
     return solution
 
 
-class Posterior:
+class JointPosterior:
     def __init__(self, model: Model, design: Design, tolerance: float = 1e-7) -> None:
         """`tolerance` is for the records with several correlated latent values."""
         self.model, self.design, self.weighted = model, design, by_record(model)

@@ -39,7 +39,6 @@ def with_whitening(system: System) -> System:
 
 class Direct:
     name = "direct"
-    iterations = 0
 
     def __init__(self, equations: DirectEquations, tolerance: float) -> None:
         self.equations, self.tolerance, self.log_determinant = equations, tolerance, np.nan
@@ -57,7 +56,7 @@ class Iterative:
 
     def __init__(self, max_iterations: int) -> None:
         self._solver: IterativeSolver | None = None
-        self._max_iterations, self.iterations, self.tolerance = max_iterations, 0, 0.0
+        self._max_iterations, self.tolerance = max_iterations, 0.0
 
     def update(self, system: System) -> None:
         if self._solver:
@@ -72,5 +71,4 @@ class Iterative:
         found = self._solver.solve(
             side, start, tolerance=tolerance, max_iterations=self._max_iterations
         )
-        self.iterations += found.iterations
         return found.values, found.error

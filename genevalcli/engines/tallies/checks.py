@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from genevalcli.chains.chain import Parameters
 from genevalcli.compiled import Floats, Floats2
-from genevalcli.engines.gibbs.sampler import Parameters
 from genevalcli.engines.tallies.densities import RecordDensities
 from genevalcli.model.form import Categories, Counts, Model
 

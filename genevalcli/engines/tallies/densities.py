@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from genevalcli.chains.chain import Parameters
 from genevalcli.compiled import Flags2, Floats, Floats2, Floats3
 from genevalcli.engines.gibbs.latents import latent_traits
-from genevalcli.engines.gibbs.sampler import Parameters
 from genevalcli.model.form import Model
 
 

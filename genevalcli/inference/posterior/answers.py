@@ -29,7 +29,7 @@ def posterior_table_names(config: Config) -> list[str]:
     return animal_table_names(config) + names if config.method == "gibbs" else []
 
 
-class Posterior:
+class PosteriorAnswers:
     def __init__(self, config: Config, model: Model, description: Description) -> None:
         self._config, self._model, self._description = config, model, description
         self._animals, self.requests = None, NO_REQUESTS

@@ -21,7 +21,7 @@ from genevalcli.model.form import Model
 REACH = 0.5
 
 
-class Integrated:
+class IntegratedLikelihood:
     def __init__(self, model: Model, design: Design, analysis: Analysis) -> None:
         self.densities = RecordDensities(model)
         self._model, self._latents = model, self.densities.latents

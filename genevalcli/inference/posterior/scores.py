@@ -18,7 +18,7 @@ from genevalcli.engines.gibbs.latents import by_categorical_trait
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.inference.posterior.evidence import bridge, log_prior_constant
-from genevalcli.inference.posterior.integrated import Integrated
+from genevalcli.inference.posterior.integrated import IntegratedLikelihood
 from genevalcli.io.output import with_gaps
 from genevalcli.linalg.symbolic import Analysis
 from genevalcli.machine import memory_text, spare_memory
@@ -35,7 +35,7 @@ HEAVY_TAILS = "with Student-t tails the effects cannot be integrated out"
 
 
 def scoring_cost(model: Model, analysis: Analysis | None, draws: int) -> Cost:
-    if any(one.tails for one in model.covariances) or ordering_cost(model).memory > spare_memory():
+    if model.heavy_tailed or ordering_cost(model).memory > spare_memory():
         return Cost(0, 0)
     analysis = analysis or analyse_equations(model, Design(model))
     cost = reml_cost(model, analysis, draws * ROUNDS_PER_DRAW[bool(model.outcomes)])
@@ -46,7 +46,7 @@ def model_scores(
     config: Config, model: Model, description: Description, variances: Variances
 ) -> tuple[dict[str, Any], pa.Table | None]:
     """The scores, and a table by record. `integrated` and `evidence` say why any are lacking."""
-    if any(one.tails for one in model.covariances):
+    if model.heavy_tailed:
         return {"integrated": HEAVY_TAILS}, None
     design, needed, analysis = Design(model), ordering_cost(model).memory, None
     if needed <= spare_memory():
@@ -55,7 +55,7 @@ def model_scores(
     if not analysis or needed > spare_memory():
         return {"integrated": f"factorising its equations needs {memory_text(needed)}"}, None
 
-    integrated = Integrated(model, design, analysis)
+    integrated = IntegratedLikelihood(model, design, analysis)
     coordinates, generator = integrated.coordinates, np.random.default_rng(config.gibbs.seed)
     draws = _padded(model, variances, coordinates.start)
     # The first half of each chain shapes the proposal, and the second is scored.
@@ -149,7 +149,9 @@ class _LeftOut:
         return float(np.std(totals) * np.sqrt(count - 1))
 
 
-def _record_table(description: Description, integrated: Integrated, left_out: _LeftOut) -> pa.Table:
+def _record_table(
+    description: Description, integrated: IntegratedLikelihood, left_out: _LeftOut
+) -> pa.Table:
     residual, table = description.residual, description.records.table
     units = description.scales / (1 if residual.weights is None else np.sqrt(residual.weights))
     shifts = np.sum(integrated.densities.exact * np.log(units), axis=1)
