@@ -10,7 +10,10 @@ from quadrature import grid, log_inverse_gamma, means, sampler
 from resuming import run  # noqa: F401 - a fixture
 from series import GENETIC, Series
 
+import genevalcli
 from genevalcli.engines import gibbs_costs
+from genevalcli.engines.gibbs.moves import Turn
+from genevalcli.engines.serial import trading
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 PRIOR = {"scale": 1, "df": 6}
@@ -54,7 +57,8 @@ SAMPLERS = [
 
 
 @pytest.mark.parametrize(("name", "draws"), SAMPLERS)
-def test_an_autocorrelation_beside_a_permanent_effect(name, draws):
+def test_an_autocorrelation_beside_a_permanent_effect(name, draws, monkeypatch):
+    monkeypatch.setattr(trading, "WIDE", 0)
     lasting, own, rho = grid((-2.5, 3, 16), (-2.5, 3, 16), (0.0125, 0.9875, 40))
     lasting, own, (related, prior) = np.exp(lasting), np.exp(own), correlations(rho)
     density = log_marginal(lasting[..., None, None] * SAME + own[..., None, None] * related) + prior
@@ -102,6 +106,33 @@ def test_a_variance_for_each_animal_with_an_autocorrelation(name, draws):
     assert (list(table.level), list(table.records)) == (["a", "b", "c"], [4, 3, 2])
     assert_allclose(table.weight, means(density, *weights), atol=0.6 * sample.error)
     assert_allclose(table.variance_y * table.weight, results.variance_components.estimate[0])
+
+
+def test_trades_keep_the_sum_and_have_the_odds_of_their_shares(monkeypatch):
+    """Weighted by their odds they are even in the log ratio, as a symmetric proposal's would be."""
+    monkeypatch.setattr(trading, "TRADED_SHARE", 1)
+    move, generator = trading.Trading(Turn(None), [[2, 0]]), np.random.default_rng(1)
+    old = np.array([0.5, 7, -1])
+    points, odds = map(
+        np.array, zip(*(move.propose(old, generator) for _ in range(8000)), strict=True)
+    )
+    assert_allclose(np.exp(2 * points[:, ::2]).sum(axis=1), np.exp(2 * old[::2]).sum())
+    totals = np.histogram(points[:, 0] - points[:, 2], 4, (-2, 2), weights=np.exp(odds))[0]
+    assert_allclose(totals / len(odds), 1 / np.pi / np.cosh(1.5), rtol=0.1)
+
+
+@pytest.mark.slow
+def test_chains_cross_between_a_genetic_and_a_permanent_effect(root):
+    """These few cows fit either, and the posterior has a peak for each."""
+    folder = root / "sample_data/dairy"
+    random = {"animal": {"relationship": "pedigree"}, "pe": {"column": "animal"}}
+    model = {"traits": "milk", "fixed": "herd", "covariates": [{"column": "dim", "legendre": 3}]}
+    model |= {"random": random, "residual": {"ar1": "dim", "sd": "dim"}}
+    data = {"file": str(folder / "records.csv"), "keep": "lactation == 1 and year < 2019"}
+    gibbs = {"sampler": "collapsed", "chains": 2, "iterations": 2000, "thin": 1}
+    config = {"pedigree": str(folder / "pedigree.csv"), "data": data, "model": model}
+    results = genevalcli.run(config | {"method": "gibbs", "gibbs": gibbs, "report": False})
+    assert results.variance_components.ess.min() > 150
 
 
 @pytest.mark.parametrize("name", [slow("collapsed"), slow("blocked"), "single-site"])
