@@ -193,6 +193,19 @@ def test_gibbs_with_reduced_rank_matches_importance_sampling():
     ).all()
 
 
+@pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
+def test_a_reduced_rank_is_collapsed_from_a_start_whose_first_trait_is_on_no_factor():
+    study, gibbs = Study.random(2, 2), {"sampler": "collapsed", "iterations": 80, "thin": 1}
+
+    def rows(start):
+        more = {"gibbs": gibbs | {"chains": 1}}
+        config = with_animal(study, "gibbs", more, structure={"rank": 1}, variance=start)
+        return genevalcli.run(config).variance_components[:3]
+
+    apart, linked = rows(np.diag([0.1, 1])), rows(np.array([[1, 0.5], [0.5, 1]]))
+    assert (np.abs(apart.estimate - linked.estimate) < linked.se).all()
+
+
 def test_gibbs_refuses_what_only_its_default_prior_would_separate():
     study = Study.random(1)
     study.records = study.records.drop_duplicates("animal")

@@ -24,6 +24,7 @@ from genevalcli.model.prior_densities import block_log_kernel, invert_block, spr
 METROPOLIS_SWEEPS = 8
 # The sweep needs G⁻¹, so G is given this much variance in the directions that it lacks.
 FLOOR = 1e-9
+LEAST_LOADING = 0.05  # at the start, in phenotypic SDs
 
 
 class Blocks(NamedTuple):
@@ -63,6 +64,9 @@ def starting_matrices(model: Model, generator: np.random.Generator | None = None
         start = one.start * np.outer(spread, spread)
         if one.rank:
             root = one.root(start)[:, -one.rank :]
+            # Triangular loadings exist only if the leading components carry every factor.
+            left, lengths, right = np.linalg.svd(root[: one.rank])
+            root[: one.rank] = left * np.maximum(lengths, LEAST_LOADING) @ right
             start = root @ root.T
         lowest = np.linalg.eigvalsh(start)[0]
         starts.append(start + (lowest < FLOOR) * (FLOOR - min(lowest, 0)) * np.eye(len(start)))
