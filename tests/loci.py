@@ -11,6 +11,13 @@ import pandas as pd
 MAP = {"1": [5, 15, 15, 22.5, 40], "2": [0, 15]}
 CELL, ERROR = 2.5, 0.03
 PRIORS = {"additive_sd": 2.0, "dominance_sd": 1.2, "residual_scale": 0.3, "residual_df": 4}
+DEFAULTS = dict.fromkeys(PRIORS) | {"residual_df": 1}
+# From normal values to records that are far from normal.
+SHAPES = {
+    "lognormal": np.exp,
+    "outliers": lambda values: values + 12 * (np.arange(len(values)) < 3),
+    "mostly zeros": lambda values: np.maximum(values - 1, 0),
+}
 
 
 @dataclass
@@ -44,7 +51,7 @@ class SmallCross:
     def coding(self):
         return np.array([[0, 0], [1, 1], [2, 0]])[: self.gametes + 1, : self.gametes]
 
-    def config(self, covariates=(), gibbs=None, **posterior):
+    def config(self, covariates=(), gibbs=None, normal_scores=False, **posterior):
         rows = [(name, at) for name, own in self.markers.items() for at in own]
         markers = pd.DataFrame(rows, columns=["chr", "cM"])
         markers.insert(0, "marker", [f"m{at}" for at in range(len(rows))])
@@ -56,6 +63,7 @@ class SmallCross:
             "map": markers,
             "codes": [*"AHB"][: self.gametes + 1],
             "error_rate": ERROR,
+            "normal_scores": normal_scores,
             "permutations": 0,
             "step": CELL,
             "posterior": priors | posterior,

@@ -69,8 +69,8 @@ def cell(name, row, column, value):
     return changed(name, change)
 
 
-def in_units(factor):
-    return changed("map", lambda table: table.assign(cM=table.cM * factor))
+def in_units(factor, heading="cM"):
+    return changed("map", lambda table: table.iloc[:, :2].assign(**{heading: table.cM * factor}))
 
 
 @pytest.mark.parametrize(
@@ -125,6 +125,23 @@ def test_a_marker_coded_the_other_way_round_is_refused():
         scan("backcross", tables)
 
 
+@pytest.mark.parametrize("cross", ["backcross", "f2"])
+def test_a_map_whose_unit_the_calls_belie_is_refused_unless_it_says_cm(cross):
+    tables = simulated(cross, animals=250, markers=110, chromosomes=10)
+    assert not scan(cross, in_units(1, "position")(tables)).run["warnings"]
+    for per_cm in (2, 0.4):  # Mb of mice, and of a small plant
+        with pytest.raises(InputError, match=r"centimorgans would give .* in Mb"):
+            scan(cross, in_units(per_cm, "position")(tables))
+    assert not scan(cross, in_units(2, "Pos (cM)")(tables)).run["warnings"]
+    assert "Check the map's unit" in scan(cross, in_units(4)(tables)).run["warnings"][0]
+
+
+def test_dominant_markers_in_repulsion_are_not_taken_for_reversed_ones():
+    tables = simulated("f2", animals=1500, markers=4, chromosomes=1)
+    tables = recoded(recoded(tables, "DDB-", [1, 3]), "ACC-", [2, 4])
+    assert not scan("f2", in_units(1, "position")(tables)).run["warnings"]
+
+
 def test_em_refuses_a_trait_that_its_mixture_would_fit_exactly():
     tables = simulated("backcross")
     tables["records"]["weight"] = 1 * (tables["records"].weight > 31)
@@ -151,6 +168,7 @@ def test_em_refuses_a_trait_that_its_mixture_would_fit_exactly():
         ("qtl.codes=[A, H, NA]", "also in `missing`"),
         ("qtl.strata=litter", "no column 'litter'"),
         ("qtl.skip_chromosomes=[7]", "is on '7'"),
+        ("qtl.distorted_chromosomes=[7]", "is on '7'"),
         ("qtl.skip_chromosomes=[1, 2]", "nothing to scan"),
     ],
 )
@@ -187,6 +205,28 @@ def test_any_other_x_is_left_out_with_the_reason(cross, records, reason):
     assert results.qtl_peaks.chromosome.tolist() == ["chr1"]
     assert reason in results.run["warnings"][0]
     assert not scan(cross, with_x(cross, **records), skip_chromosomes="chrx").run["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("cross", "males", "females", "sexed", "seen"),
+    [
+        ("f2", "AB--", "AH--", True, "B in 0% of its calls where sex is 'F'"),
+        ("f2", "AB--", "AH--", False, "H in 2.% of its calls, where an autosome has 50%"),
+        ("f2", "AH--", "AH--", False, "B in 0% of its calls,"),
+        ("backcross", "AA--", "HH--", True, "A in 0% of its calls where sex is 'F'"),
+    ],
+)
+def test_an_x_that_is_numbered_is_refused(cross, males, females, sexed, seen):
+    tables = simulated(cross, animals=200, markers=20, chromosomes=5)
+    gametes, male = simulated("backcross", 2, 200, 20, 5), tables["records"].sex == "M"
+    for own, codes in ((male, males), (~male, females)):
+        calls = recoded(gametes, codes)["genotypes"]
+        tables["genotypes"].loc[own, "D5M1":] = calls.loc[own, "D5M1":]
+    if not sexed:
+        del tables["records"]["sex"]
+    with pytest.raises(InputError, match=f"chromosome 5 has {seen}.*If it is the X"):
+        scan(cross, tables)
+    assert len(scan(cross, tables, distorted_chromosomes=5).qtl_peaks) == 5
 
 
 def test_individuals_in_only_one_file_are_counted():

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from loci import CELL, SmallCross
+from loci import CELL, DEFAULTS, SHAPES, SmallCross
 from reports import Page
 from resuming import run  # noqa: F401
 from scipy import stats
@@ -161,16 +161,15 @@ def test_the_mice(data):
 
 
 def test_rows_names_units_and_threads_change_no_draw():
-    cross = small(2, 60)
-    cross.records["pen"] = np.resize([*"abc"], 60)
-    defaults = dict.fromkeys(["additive_sd", "dominance_sd", "residual_scale"])
+    cross = small(2, 120)
+    cross.records["pen"] = np.resize([*"abc"], 120)
 
     def draws(threads):
-        config = cross.config(["x"], SHORT, **defaults)
+        config = cross.config(["x"], SHORT, True, **DEFAULTS)
         config["model"]["fixed"] = ["pen"]
         return genevalcli.run(config, threads=threads).qtl_draws
 
-    before, order = draws(1), np.random.default_rng(2).permutation(60)
+    before, order = draws(1), np.random.default_rng(2).permutation(120)
     cross.calls, records = cross.calls[order], cross.records.iloc[order].reset_index(drop=True)
     cross.records = records.assign(
         id=records.id[::-1].tolist(), y=1000 * records.y + 5, x=3 - records.x / 50,
@@ -202,7 +201,7 @@ def test_each_trait_has_its_own_records_loci_and_priors():
 
 def test_a_resumed_run_writes_the_same_bytes(run, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(mapping, "SECONDS_PER_STEP", 0.002)
-    config = small(2, 30).config(["x"], SHORT) | {"report": False}
+    config = small(2, 30).config(["x"], SHORT, normal_scores=True) | {"report": False}
     whole, steps = run(config, tmp_path / "whole")
     assert steps > 10
     for stop in (2, steps // 2):
@@ -260,18 +259,41 @@ def test_without_the_likelihood_one_locus_is_as_likely_as_none():
     assert abs(factor["value"]) < 4 * factor["mcse"] < 0.1
 
 
-def test_a_shape_that_loci_could_imitate_is_warned_of_or_refused():
+def default_run(cross, normal_scores):
+    gibbs = SHORT | {"iterations": 320}
+    return genevalcli.run(cross.config(["x"], gibbs, normal_scores, **DEFAULTS))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_shape_of_a_trait_is_not_taken_for_loci(shape):
+    cross = SmallCross(2, {name: [0, 80] for name in "123"})
+    cross.simulate(np.random.default_rng(1), 150, [], [], 1)
+    cross.records["y"] = SHAPES[shape](cross.records.y - cross.records.x - 10)
+    assert default_run(cross, True).qtl_chromosomes.probability.max() < 0.7
+    as_they_are = default_run(cross, False)
+    assert as_they_are.qtl_chromosomes.probability.max() > 0.95
+    assert "which a mixture may take for QTL" in as_they_are.run["warnings"][0]
+
+
+@pytest.mark.parametrize("effect", [1, 8])
+def test_normal_scores_leave_a_normal_trait_its_effects_even_beside_a_wild_record(effect):
+    cross = SmallCross(1, {name: [0, 25, 50] for name in "12"})
+    cross.simulate(np.random.default_rng(2), 200, [("1", 20)], [effect], 1, 0.1)
+
+    def medians(normal_scores):
+        results = default_run(cross, normal_scores)
+        return results.qtl_chromosomes.additive[0], results.samples["residual_variance:y"].median()
+
+    exact = medians(False)
+    assert medians(True) == pytest.approx(exact, rel=0.06)
+    cross.records.loc[3, "y"] = -731.4
+    assert medians(True)[0] == pytest.approx(exact[0], abs=0.15)
+
+
+def test_a_trait_that_a_locus_fits_exactly_is_refused():
     cross = small(1, 100)
-
-    def warnings(values):
-        cross.records["y"] = values
-        config = cross.config(gibbs=SHORT, loci="one")
-        config["qtl"]["algorithm"] = "haley-knott"
-        return " ".join(genevalcli.run(config).run["warnings"])
-
-    normal = stats.norm.ppf(np.linspace(0.005, 0.995, 100))
-    assert "take for QTL" not in warnings(normal)
-    assert "y has heavy tails" in warnings(np.exp(normal))
-    assert "y has only 7 values" in warnings(normal.round())
-    with pytest.raises(InputError, match="only 2 values"):
-        warnings(1.0 * (normal > 0))
+    cross.records["y"] = 1.0 * (cross.records.x > 0)
+    config = cross.config()
+    config["qtl"]["algorithm"] = "haley-knott"
+    with pytest.raises(InputError, match=r"only 2 values.*no `posterior`"):
+        genevalcli.run(config)

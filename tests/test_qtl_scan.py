@@ -7,6 +7,7 @@ from crosses import enumerated, mixture_fit, regression, scan_config, simulated
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from resuming import run  # noqa: F401
+from scipy import stats
 
 import genevalcli
 from genevalcli.qtl import markov, permutations
@@ -145,6 +146,25 @@ def test_a_permutation_is_a_scan_of_shuffled_residuals(algorithm, monkeypatch):
         assert results.qtl_permutations.lod[at] == pytest.approx(scan.lod.max(), abs=1e-4)
 
 
+def test_em_scans_the_normal_scores_of_a_trait_that_is_far_from_normal():
+    """In wide gaps, a mixture fits the shape of the records themselves."""
+    tables = simulated("f2", animals=200, markers=4)
+    normal = stats.zscore(tables["records"].weight)
+
+    def scan(values, **settings):
+        tables["records"]["weight"] = values
+        return genevalcli.run(scan_config("f2", tables, **settings))
+
+    assert_frame_equal(scan(normal).qtl_scan, scan(normal, normal_scores=False).qtl_scan)
+    expected = scan(stats.norm.ppf((stats.rankdata(normal) - 0.5) / 200)).qtl_peaks.lod
+    scored = scan(np.exp(normal))
+    assert_allclose(scored.qtl_peaks.lod, expected, atol=0.1)
+    assert "heavy tails" in scored.run["warnings"][0]
+    assert "only 6 values, so the scan is of its normal" in scan(normal.round()).run["warnings"][0]
+    assert tables["true_qtl"].chromosome.tolist() == [1]
+    assert scan(np.exp(normal), normal_scores=False).qtl_peaks.lod[1] > 4 > 1 > expected[1]
+
+
 def test_records_change_places_only_within_their_strata():
     strata, y = np.array([2, 0, 1] * 4), np.arange(12.0)
     trait = CrossTrait("y", None, None, y, np.full((12, 1), 12**-0.5))
@@ -182,9 +202,10 @@ def test_the_intervals_of_a_normal_curve_on_an_uneven_grid():
     )
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_order_names_units_threads_and_other_traits_change_nothing(algorithm):
+@pytest.mark.parametrize(("algorithm", "width"), [("em", 0.01), ("em", 4), ("haley-knott", 0.01)])
+def test_order_names_units_threads_and_other_traits_change_nothing(algorithm, width):
     tables = simulated("f2", genotyped=50)
+    tables["records"]["weight"] = (tables["records"].weight / width).round() * width
     tables["records"].loc[:9, "weight"] = np.nan
     settings = {"algorithm": algorithm, "permutations": 110, "step": 20}
     plain = genevalcli.run(scan_config("f2", tables, COVARIATES, **settings), threads=1)

@@ -22,10 +22,12 @@ class QtlSettings(Section):
     codes: Names | None = None
     missing: Codes = [*MISSING_VALUES, "-", "--"]
     skip_chromosomes: Names = []
+    distorted_chromosomes: Names = []
     error_rate: Annotated[float, Field(ge=0, le=0.2)] = 0.01
     map_function: Annotated[Literal["haldane", "kosambi"], AnyCase] = "haldane"
 
     algorithm: Annotated[Literal["em", "haley-knott"], AnyCase] = "em"
+    normal_scores: bool = True
     step: Annotated[float, Field(ge=0.01, le=1000)] = 1
     permutations: Annotated[int, Field(ge=0, le=MOST_PERMUTATIONS)] = 1000
     strata: Name = "auto"  # or `none`, or a column

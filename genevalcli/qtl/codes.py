@@ -59,7 +59,7 @@ def decode(
             low, high = max(pairs, key=lambda pair: tally[list(pair)].sum())
             calls[markers], names = (own == low) + 2 * (own == high), [codes[low], codes[high]]
     fault = f"impossible in a backcross, whose two genotypes here are {' and '.join(names)}"
-    refuse(typed & (calls == 0), fault, REMEDY)
+    refuse(typed & (calls == 0), fault, f"{REMEDY} An X chromosome must be called X in the map.")
     return calls, names
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,10 @@ from genevalcli.io.output import check_folder
 from genevalcli.jobs import Clock, Done, checkpoint_identity
 from genevalcli.machine import require_memory
 from genevalcli.qtl import quality, scanning
-from genevalcli.qtl.cross import CrossTrait
+from genevalcli.qtl.cross import Cross, CrossTrait
 from genevalcli.qtl.permutations import typing_strata
 from genevalcli.qtl.reading import read_cross
+from genevalcli.qtl.scores import Ranking, odd_shape
 from genevalcli.report.run import Run
 from genevalcli.report.writing import report_files
 from genevalcli.results.accounts import ending, provenance, record_counts, record_notes
@@ -40,10 +42,10 @@ class QtlJob:
         with clock.stage("read"):
             self.read = read_cross(config, loaded.folder)
         cross = self.read.cross
-        self.genome = scanning.Genome.of(cross, self.settings.step)
+        self.genome = scanning.Genome.of(self._scanned(cross), self.settings.step)
         self._typed = np.vstack([one.calls for one in cross.chromosomes]) > 0
         self._strata = [self._strata_of(one) for one in cross.traits]
-        self.warnings = self.read.warnings + self._selection_warnings()
+        self.warnings = self.read.warnings + self._selection_warnings() + self._shape_warnings()
         self.inputs = list(self.read.checksums)
         asked, self.unasked_files = report_files(config)
         tables, self.bayesian = [*scanning.TABLES, *quality.TABLES, "record_notes"], None
@@ -52,7 +54,6 @@ class QtlJob:
 
             self.bayesian = BayesianMapping(cross, config)
             tables += self.bayesian.tables
-            self.warnings += self.bayesian.warnings
         if folder:
             check_folder(folder, [*tables, *asked], self.inputs)
 
@@ -110,6 +111,26 @@ class QtlJob:
         record |= ending(self._config, posterior.converged) | posterior.record
         record["warnings"] += posterior.warnings
         return Done(Run(tables | posterior.tables, record), " ".join(posterior.warnings))
+
+    def _scanned(self, cross: Cross) -> Cross:
+        if self.settings.algorithm != "em" or not self.settings.normal_scores:
+            return cross
+        traits = [Ranking(one).scores() if odd_shape(one) else one for one in cross.traits]
+        return replace(cross, traits=traits)
+
+    def _shape_warnings(self) -> list[str]:
+        settings = self.settings
+        if settings.normal_scores and settings.algorithm == "em":
+            outcome = (
+                "so the scan is of its normal scores, and effects are those on a middling record. "
+                "Check its outliers, or transform it with `data.derive`."
+            )
+        elif not settings.normal_scores and (settings.algorithm == "em" or settings.posterior):
+            outcome = "which a mixture may take for QTL. Remove `qtl.normal_scores: false`."
+        else:
+            return []
+        shapes = {one.name: odd_shape(one) for one in self.read.cross.traits}
+        return [f"{name} has {shape}, {outcome}" for name, shape in shapes.items() if shape]
 
     def _strata_of(self, trait: CrossTrait) -> Longs:
         if column := self.settings.strata_column:

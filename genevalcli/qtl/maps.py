@@ -23,11 +23,12 @@ _HEADINGS = {
 # The second is PLINK's.
 _LAYOUTS = {3: ["marker", "chromosome", "position"], 4: ["chromosome", "marker", "position", ""]}
 _OTHER_UNIT = re.compile(r"(?i)(?<![a-z])([mk]?bp|[mk]b|morgans?)(?![a-z])")
+_SAYS_CM = re.compile(r"(?i)cm(?![a-z])|centi")
 IN_CM = "Give the positions in centimorgans, in a column called cM."
 
 
-def read_map(settings: QtlSettings, folder: Path) -> Table:
-    """With the columns marker, chromosome and position."""
+def read_map(settings: QtlSettings, folder: Path) -> tuple[Table, bool]:
+    """With the columns marker, chromosome and position, and whether its heading says cM."""
     required = ["chromosome", "position"]
     table, titles = read_marker_table(
         settings.map, folder, "qtl.map", _LAYOUTS, required, _HEADINGS
@@ -35,19 +36,23 @@ def read_map(settings: QtlSettings, folder: Path) -> Table:
     if _OTHER_UNIT.search(titles["position"]):
         raise InputError(f"{table.name}: the positions are headed '{titles['position']}'. {IN_CM}")
     distinct_names(table)
-    return table
+    return table, bool(_SAYS_CM.search(titles["position"]))
+
+
+def listed_chromosomes(table: Table, settings: QtlSettings, key: str) -> list[str]:
+    """Those of a setting, as the map spells them."""
+    names, listed = table.text("chromosome").unique().drop_null().to_pylist(), []
+    for index, name in enumerate(getattr(settings, key)):
+        if not (found := match_name(name, names)):
+            fault = f"no typed marker of {table.name} is on '{name}'. {suggestion(name, names)}"
+            raise SettingError(("qtl", key, index), fault)
+        listed.append(found)
+    return listed
 
 
 def placed(table: Table, settings: QtlSettings) -> Table:
     """The rows of the chromosomes that are not skipped, each of which must have its place."""
-    labels = table.text("chromosome")
-    names = labels.unique().drop_null().to_pylist()
-    skipped = []
-    for index, name in enumerate(settings.skip_chromosomes):
-        if not (found := match_name(name, names)):
-            fault = f"no typed marker of {table.name} is on '{name}'. {suggestion(name, names)}"
-            raise SettingError(("qtl", "skip_chromosomes", index), fault)
-        skipped.append(found)
+    skipped = listed_chromosomes(table, settings, "skip_chromosomes")
     table = table.take(on_chromosomes(table, skipped) == 0)
     labels, positions = table.text("chromosome"), table.numbers("position")
     remedy = "Fill it in, or remove the marker from the genotypes."
@@ -73,15 +78,13 @@ def on_chromosomes(table: Table, names: list[str]) -> Flags:
     return np.isin(table.text("chromosome").fill_null("").to_numpy(zero_copy_only=False), names)
 
 
-def inheritance(name: str, names: list[str]) -> str:
+def inheritance(names: list[str]) -> dict[str, str]:
     """By a chromosome's name: `sex` (X or Z), `none` if it has no linkage map, or `autosomal`."""
-
-    def bare(label: str) -> str:
-        return re.sub(r"^(chromosome|chrom|chr|lg)[\W_]*", "", label.casefold())
-
-    if bare(name) == "z" or (bare(name) == "x" and "ix" not in map(bare, names)):  # IX, X, XI
-        return "sex"
-    return "none" if bare(name) in ("y", "w", "mt", "un") else "autosomal"
+    bare = {one: re.sub(r"^(chromosome|chrom|chr|lg)[\W_]*", "", one.casefold()) for one in names}
+    kinds = dict.fromkeys(["y", "w", "mt", "un"], "none") | {"z": "sex"}
+    if "ix" not in bare.values():  # IX, X, XI
+        kinds["x"] = "sex"
+    return {name: kinds.get(own, "autosomal") for name, own in bare.items()}
 
 
 def haldane_morgans(positions: Floats, function: str) -> Floats:

@@ -1,32 +1,25 @@
-"""Calls that show that the codes, the cross or the map's unit are not what the config says."""
+"""Calls that show that the codes, the cross or the map are not what the config says."""
 
 import numpy as np
 
 from genevalcli.compiled import Floats2, Longs
-from genevalcli.config.qtl import QtlSettings
 from genevalcli.errors import InputError
 from genevalcli.io.faults import refuse
 from genevalcli.qtl.cross import Chromosome, Cross
-from genevalcli.qtl.maps import IN_CM
+from genevalcli.qtl.maps import IN_CM, haldane_morgans
 from genevalcli.qtl.markov import recombination, shares
 
 # Evidence counts from this many standard errors on.
 SURE = 5
 # A genotype's share of the genome may be this far from Mendel's by selection alone.
 DISTORTED = 0.15
-# No chromosome has this many Morgans, and few have so few centimorgans.
-SHORT = 10
-
-
-def refuse_misreadings(
-    cross: Cross, codes: list[str], settings: QtlSettings, genotypes: str, genetic_map: str
-) -> None:
-    if not settings.codes:
-        _refuse_other_ratios(cross, codes, genotypes)
-    frames = [_framework(cross, one) for one in cross.chromosomes]
-    _refuse_reversed_markers(cross, frames, genotypes)
-    if max(np.ptp(one.positions) for one in cross.chromosomes) < SHORT:
-        _refuse_morgans(cross, frames, genetic_map)
+# By genotypes: over a whole autosome, selection hardly leaves less than these shares. An X does.
+SCARCE = {2: [0.1, 0.1], 3: [0.05, 1 / 3, 0.05]}
+# Recombination is counted between markers this far apart, beside which typing errors are small.
+APART, LEAST_ERRORS = 25, 0.02
+# How far the calls may stretch or shrink a map of no stated unit, and one in cM. Then, a stretch
+# that only a map in Morgans needs.
+UNSTATED, STATED, MORGANS = 1.25, 2, 10
 
 
 def genotype_counts(cross: Cross) -> Longs:
@@ -36,7 +29,7 @@ def genotype_counts(cross: Cross) -> Longs:
     return counts * (counts.sum(axis=1) == np.count_nonzero(calls, axis=1))[:, None]
 
 
-def _refuse_other_ratios(cross: Cross, codes: list[str], name: str) -> None:
+def refuse_other_ratios(cross: Cross, codes: list[str], name: str) -> None:
     counts, expected = genotype_counts(cross), shares(cross.genotypes)
     if (typed := counts.sum(axis=1).max()) < 20:
         return
@@ -54,18 +47,23 @@ def _refuse_other_ratios(cross: Cross, codes: list[str], name: str) -> None:
 
 
 def _framework(cross: Cross, chromosome: Chromosome) -> tuple[Longs, Floats2]:
-    """The well typed markers, and their centred doses. Others may be typed only in recombinants."""
+    """The well typed markers, and their centred doses.
+
+    Others may be typed only in recombinants, or show only one of the genotypes.
+    """
     doses = np.full(2**cross.genotypes, np.nan)
     doses[1 << np.arange(cross.genotypes)] = cross.coding[:, 0]
     values = doses[chromosome.calls]
     typed = np.isfinite(values).sum(axis=1)
-    markers = np.flatnonzero(2 * typed >= typed.max())
+    typed *= typed == np.count_nonzero(chromosome.calls, axis=1)
+    markers = np.flatnonzero(2 * typed >= max(typed.max(), 1))
     return markers, values[markers]
 
 
-def _refuse_reversed_markers(cross: Cross, frames: list[tuple[Longs, Floats2]], name: str) -> None:
+def refuse_reversed_markers(cross: Cross, name: str) -> None:
     pairs = []
-    for chromosome, (markers, doses) in zip(cross.chromosomes, frames, strict=True):
+    for chromosome in cross.chromosomes:
+        markers, doses = _framework(cross, chromosome)
         products = np.nan_to_num(doses[1:] * doses[:-1])
         opposed = products.sum(axis=1) < -SURE * np.linalg.norm(products, axis=1)
         names = [chromosome.markers[one] for one in markers]
@@ -81,17 +79,65 @@ def _refuse_reversed_markers(cross: Cross, frames: list[tuple[Longs, Floats2]], 
     )
 
 
-def _refuse_morgans(cross: Cross, frames: list[tuple[Longs, Floats2]], name: str) -> None:
-    """By the correlation of each chromosome's ends, which is 1 - 2r."""
-    ends = np.hstack([doses[[0, -1]] for _, doses in frames])
-    ends = ends[:, np.isfinite(ends).all(axis=0)]
-    if not ends.any():
-        return
-    longest = max(np.ptp(one.positions) for one in cross.chromosomes)
-    found = (1 - np.mean(ends[0] * ends[1]) / np.mean(ends**2)) / 2
-    expected = recombination(longest / 100) + 2 * max(cross.error_rate, 0.02)
-    if found - expected > SURE * np.sqrt(expected / ends.shape[1]):
-        raise InputError(
-            f"{name}: no chromosome is longer than {longest:g} cM, but their ends recombine in "
-            f"{found:.0%} of meioses. Is the map in Morgans? {IN_CM}"
-        )
+def refuse_sex_linkage(
+    cross: Cross, autosome: Chromosome, sexes: dict[str, Longs], codes: list[str], name: str
+) -> None:
+    """An X lacks a genotype in one sex, and in an F2 half of its heterozygotes or more."""
+    doses, expected = _framework(cross, autosome)[1], shares(cross.genotypes)
+    counts = np.array([(doses == dose).sum(axis=0) for dose in cross.coding[:, 0]])
+    groups = {f" where sex is '{sex}'": counts[:, own] for sex, own in sexes.items() if sex}
+    for where, own in (groups | {"": counts}).items():
+        found, typed = own.sum(axis=1) / max(own.sum(), 1), own.any(axis=0).sum()
+        sure = (expected - found) * np.sqrt(typed / expected / (1 - expected)) > SURE
+        for at in np.flatnonzero(sure & (found < SCARCE[cross.genotypes])):
+            raise InputError(
+                f"{name}: chromosome {autosome.name} has {codes[at]} in {found[at]:.0%} of its "
+                f"calls{where}, where an autosome has {expected[at]:.0%}. If it is the X (or Z), "
+                "call it so in the map. If not, list it under `qtl` in `skip_chromosomes`, or in "
+                "`distorted_chromosomes` to scan it as it is."
+            )
+
+
+def map_scale_warnings(cross: Cross, name: str, in_cm: bool) -> list[str]:
+    """Where recombination belies the map. That is refused unless it is `in_cm` by its heading."""
+    gaps, meioses, recombinant = _intervals(cross)
+    intact = (1 - 2 * max(cross.error_rate, LEAST_ERRORS)) ** 2
+
+    def excess(chances: np.ndarray) -> float:
+        """In standard errors."""
+        return (recombinant - meioses @ chances) / np.sqrt(meioses @ (chances * (1 - chances)) + 1)
+
+    def longer(stretch: float) -> bool:
+        """Even with interference and typing errors."""
+        morgans = np.diff(haldane_morgans(np.cumsum([0, *(stretch * gaps)]), "kosambi"))
+        return excess((1 - intact * (1 - 2 * recombination(morgans))) / 2) > SURE
+
+    limit = STATED if in_cm else UNSTATED
+    if not (longer(limit) or excess(recombination(gaps / limit / 100)) < -SURE):
+        return []
+    fault = (
+        f"{name}: markers that are {np.average(gaps, weights=meioses):.3g} apart on average "
+        f"recombine in {recombinant / meioses.sum():.0%} of meioses, where centimorgans would give "
+        f"{np.average(recombination(gaps / 100), weights=meioses):.0%}."
+    )
+    if longer(MORGANS):
+        raise InputError(f"{fault} Is the map in Morgans? {IN_CM}")
+    if not in_cm:
+        raise InputError(f"{fault} Is the map in Mb, or another unit? {IN_CM}")
+    return [f"{fault} Check the map's unit and order, and `qtl.cross` and `qtl.error_rate`."]
+
+
+def _intervals(cross: Cross) -> tuple[np.ndarray, np.ndarray, float]:
+    """Between spaced markers: each one's length and meioses, and the recombinations in all."""
+    gaps, meioses, recombinant = [], [], 0.0
+    for chromosome in cross.chromosomes:
+        markers, doses = _framework(cross, chromosome)
+        positions, start = chromosome.positions[markers], 0
+        while start < len(markers) - 1:
+            end = min(np.searchsorted(positions, positions[start] + APART), len(markers) - 1)
+            changes = doses[end] - doses[start]
+            gaps.append(positions[end] - positions[start])
+            meioses.append(np.isfinite(changes).sum() * (cross.genotypes - 1))
+            # In an F2, two recombinations that add make up for two that cancel.
+            recombinant, start = recombinant + np.nansum(changes**2), end
+    return np.array(gaps), np.array(meioses), recombinant

@@ -20,9 +20,8 @@ from genevalcli.io.stack import Stack
 from genevalcli.io.table import Table, match_name
 from genevalcli.model.records import Records, noted, read_records
 from genevalcli.pedigree.reading import role_of
-from genevalcli.qtl import maps
+from genevalcli.qtl import maps, misreadings
 from genevalcli.qtl.cross import GENOTYPES, Chromosome, Cross, CrossTrait
-from genevalcli.qtl.misreadings import refuse_misreadings
 from genevalcli.qtl.typings import Typings, checked_ids, read_typings
 
 MOST_FIXED = 1000
@@ -43,7 +42,7 @@ class Inputs:
 def read_cross(config: Config, folder: Path) -> Inputs:
     settings = config.qtl
     assert settings
-    whole_map = maps.read_map(settings, folder)
+    whole_map, in_cm = maps.read_map(settings, folder)
     typings = read_typings(settings, folder, whole_map)
     records, column = _records(config, settings, folder, typings)
     individual, ids = encode_sorted(records.table.text(column))
@@ -59,7 +58,9 @@ def read_cross(config: Config, folder: Path) -> Inputs:
 
     typed = np.array([one in typings.markers for one in whole_map.text("marker").to_pylist()])
     genetic_map = maps.placed(whole_map.take(typed), settings)
-    left_out = _left_out(genetic_map, settings, records.table)
+    kinds = maps.inheritance(encode_sorted(genetic_map.text("chromosome"))[1].to_pylist())
+    sexes = _sexes(records.table, settings, individual)
+    left_out = _left_out(kinds, settings, sexes)
     warnings += [
         f"Chromosome {name} is left out, because {reason} `skip_chromosomes: [{name}]` under "
         "`qtl` silences this."
@@ -68,14 +69,21 @@ def read_cross(config: Config, folder: Path) -> Inputs:
     genetic_map = genetic_map.take(~maps.on_chromosomes(genetic_map, list(left_out)))
     if not len(genetic_map):
         raise InputError(" ".join([f"{whole_map.name} leaves nothing to scan.", *warnings]))
-    chromosomes, codes = _chromosomes(genetic_map, typings, rows, settings)
+    chromosomes, codes = _chromosomes(genetic_map, kinds, typings, rows, settings)
     calls = np.vstack([one.calls for one in chromosomes])
     if not calls.any():
         raise InputError(f"{typings.table.name} has no call for any individual with a record.")
 
     traits = _traits(config, records, individual, calls)
     cross = Cross(GENOTYPES[settings.cross], settings.error_rate, chromosomes, ids, traits)
-    refuse_misreadings(cross, codes, settings, typings.table.name, whole_map.name)
+    if not settings.codes:
+        misreadings.refuse_other_ratios(cross, codes, typings.table.name)
+    misreadings.refuse_reversed_markers(cross, typings.table.name)
+    distorted = maps.listed_chromosomes(whole_map.take(typed), settings, "distorted_chromosomes")
+    for one in chromosomes:
+        if kinds[one.name] == "autosomal" and one.name not in distorted:
+            misreadings.refuse_sex_linkage(cross, one, sexes, codes, typings.table.name)
+    warnings += misreadings.map_scale_warnings(cross, whole_map.name, in_cm)
     counts = {
         "individuals": len(ids),
         "typed_without_a_record": len(typings.ids) - int((~untyped).sum()),
@@ -147,31 +155,39 @@ def _rows_of_typings(
     return rows
 
 
-def _left_out(genetic_map: Table, settings: QtlSettings, records: Stack) -> dict[str, str]:
+def _sexes(records: Stack, settings: QtlSettings, individual: Longs) -> dict[str, Longs]:
+    """The individuals of each. Those of a record that gives none are under the empty name."""
+    if not records.has(column := settings.sex or "sex"):
+        return {"": individual}
+    sexes, names = encode_sorted(pc.utf8_upper(records.text(column).fill_null("")))
+    return {name: np.unique(individual[sexes == at]) for at, name in enumerate(names.to_pylist())}
+
+
+def _left_out(
+    kinds: dict[str, str], settings: QtlSettings, sexes: Collection[str]
+) -> dict[str, str]:
     """The chromosomes that this model does not describe, with the reason."""
-    column, reasons = settings.sex or "sex", {"none": "it has no linkage map."}
+    reasons = {"none": "it has no linkage map."}
     if settings.cross == "f2":
         reasons["sex"] = "its genotypes in an F2 depend on sex and on the direction of the cross."
-    elif not records.has(column) or records.text(column).null_count:
+    elif "" in sexes:
         reasons["sex"] = (
             "it can be scanned only within one sex, and not every record gives one. Add a column "
             "`sex`, or name yours in `qtl.sex`."
         )
-    elif len(pc.utf8_lower(records.text(column)).unique()) > 1:
+    elif len(sexes) > 1:
         reasons["sex"] = "its genotypes differ between the sexes. Scan each, with `data.keep`."
-    names = encode_sorted(genetic_map.text("chromosome"))[1].to_pylist()
-    kinds = {name: maps.inheritance(name, names) for name in names}
     return {name: reasons[kind] for name, kind in kinds.items() if kind in reasons}
 
 
 def _chromosomes(
-    genetic_map: Table, typings: Typings, rows: Longs, settings: QtlSettings
+    genetic_map: Table, kinds: dict[str, str], typings: Typings, rows: Longs, settings: QtlSettings
 ) -> tuple[list[Chromosome], list[str]]:
     chromosome, labels = encode_sorted(genetic_map.text("chromosome"))
     positions, markers = genetic_map.numbers("position").round(6), genetic_map.text("marker")
     order = np.lexsort((encode_sorted(markers)[0], positions, chromosome))
     chromosome, positions, names = chromosome[order], positions[order], labels.to_pylist()
-    sex_linked = np.array([maps.inheritance(one, names) == "sex" for one in names])[chromosome]
+    sex_linked = np.array([kinds[one] == "sex" for one in names])[chromosome]
     markers = markers.take(order)
     calls, codes = typings.calls(markers.to_pylist(), sex_linked, settings)
     calls = calls[:, rows] * (rows >= 0)
@@ -192,8 +208,7 @@ def _traits(config: Config, records: Records, individual: Longs, calls: Bytes2) 
     for at, basis in enumerate(_bases(config, records)):
         name, rows = records.traits.names[at], np.flatnonzero(records.observed[:, at])
         who, response = individual[rows], records.response[rows, at]
-        order = np.lexsort((who, response, rank[who]))
-        trait = CrossTrait(name, who[order], rows[order], response[order], basis[order])
+        trait = CrossTrait(name, who, rows, response, basis)
         needed = basis.shape[1] + genotypes - 1 + LEAST_FREEDOM
         if len(rows) < needed:
             raise InputError(
@@ -205,12 +220,17 @@ def _traits(config: Config, records: Records, individual: Longs, calls: Bytes2) 
                 f"{records.table.name}: the mean and fixed effects leave '{name}' constant. Check "
                 "the column, or fit fewer fixed effects."
             )
-        if config.qtl.algorithm == "em" and (values := len(np.unique(response))) <= genotypes:
+        mixture = config.qtl.algorithm == "em" or config.qtl.posterior
+        if mixture and (values := len(np.unique(response))) <= genotypes:
             raise InputError(
                 f"{records.table.name}: '{name}' has only {values} values, which a mixture of "
-                "normals fits exactly at any position. Give `algorithm: haley-knott` under `qtl`."
+                "normals fits exactly at any position. Under `qtl`, give `algorithm: haley-knott` "
+                "and no `posterior`."
             )
-        traits.append(trait)
+        # IDs decide only among records that are alike in everything else.
+        sizes = (trait.residuals / trait.residuals.std()).round(9)
+        order = np.lexsort((who, sizes, response, rank[who]))
+        traits.append(CrossTrait(name, who[order], rows[order], response[order], basis[order]))
     return traits
 
 

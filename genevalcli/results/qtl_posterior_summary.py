@@ -74,7 +74,8 @@ def prior_line(record: Row, trait: str) -> str:
     shown = [f"{name} {rounded(value, 3)}" for name, value in priors.items()]
     if settings["loci"] == "unknown":
         shown.insert(0, f"expected_loci {settings['expected_loci']:g}")
-    return f"Priors: {', '.join(shown)}. Bayes factors depend on those of the effects."
+    scale = ", on normal scores in the trait's units" * record["config"]["qtl"]["normal_scores"]
+    return f"Priors{scale}: {', '.join(shown)}. Bayes factors depend on those of the effects."
 
 
 def rows_of(tables: Mapping[str, pa.Table], name: str, trait: str) -> list[Row]:
@@ -94,7 +95,7 @@ def number_columns(tables: Mapping[str, pa.Table], trait: str) -> dict[str, list
     }
 
 
-def likeliest_chromosomes(tables: Mapping[str, pa.Table], trait: str) -> list[Row]:
+def _likeliest_chromosomes(tables: Mapping[str, pa.Table], trait: str) -> list[Row]:
     """The first, and any others that the records make likelier to hold a locus."""
     rows = sorted(rows_of(tables, "qtl_chromosomes", trait), key=lambda row: -row["probability"])
     return rows[:1] + [row for row in rows[1:] if row["probability"] > max(row["prior"], NOTABLE)]
@@ -103,7 +104,7 @@ def likeliest_chromosomes(tables: Mapping[str, pa.Table], trait: str) -> list[Ro
 def chromosome_columns(
     tables: Mapping[str, pa.Table], trait: str, most: int = MOST_CHROMOSOMES
 ) -> dict[str, list[str]]:
-    rows = likeliest_chromosomes(tables, trait)[:most]
+    rows = _likeliest_chromosomes(tables, trait)[:most]
 
     def with_interval(row: Row, name: str) -> str:
         values = [row[f"{name}{end}"] for end in ("", "_lower", "_upper")]

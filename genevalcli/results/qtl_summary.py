@@ -3,19 +3,16 @@
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from genevalcli.errors import counted, listing
-from genevalcli.results.qtl_posterior_summary import posterior_blocks
+from genevalcli.results.qtl_posterior_summary import Row, posterior_blocks
 from genevalcli.results.wording import aligned, closed, count_lines, rounded
 
 CROSSES = {"backcross": "a backcross", "f2": "an F2"}
 ALGORITHMS = {"em": "EM", "haley-knott": "Haley-Knott regression"}
 MOST_PEAKS = 24
-
-Row = dict[str, Any]
 
 
 def summarise_scan(tables: Mapping[str, pa.Table], record: Row, folder: Path | None) -> str:

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from loci import PRIORS, SmallCross
+from loci import DEFAULTS, PRIORS, SHAPES, SmallCross
 from ranked import finished, needs_mpi, on_ranks
 from scipy import stats
 from test_calibration import DRAWS, assert_uniform
@@ -65,6 +65,32 @@ def test_calibration(gametes, number):
         found += 1e-9 * generator.normal(size=found.shape)  # This breaks ties.
         ranks.append((found[1:] < found[0]).sum(axis=0))
     assert_uniform(np.array(ranks), f"{number} QTL, {['backcross', 'F2'][gametes - 1]}")
+
+
+def loci_found(shape, normal_scores):
+    """In crosses without a locus: the mean number, and the likeliest chromosome's probability."""
+    found = []
+    for seed in range(30):
+        cross = SmallCross(2, {name: [0, 50, 100] for name in "12345"})
+        cross.simulate(np.random.default_rng(seed), 150, [], [], 1, 0.1)
+        cross.records["y"] = shape(cross.records.y - cross.records.x - 10)
+        gibbs = {"chains": 1, "iterations": 400, "burn_in": 100, "thin": 2}
+        results = genevalcli.run(cross.config(["x"], gibbs, normal_scores, **DEFAULTS))
+        found.append([results.samples["loci:y"].mean(), results.qtl_chromosomes.probability.max()])
+    return np.array(found).T
+
+
+def test_under_defaults_no_shape_gives_more_loci_than_a_normal_trait_does():
+    def described(label, shape, normal_scores):
+        numbers, likeliest = loci_found(shape, normal_scores)
+        print(f"{label}: {numbers.mean():.2f} loci, {np.sum(likeliest > 0.9)} crosses over 0.9")
+        return numbers
+
+    normal = described("normal, as it is", np.positive, False)
+    for name, shape in SHAPES.items():
+        excess = described(name, shape, True) - normal
+        assert excess.mean() < 3 * stats.sem(excess)
+        assert described(f"{name}, as it is", shape, False).mean() > normal.mean() + 1
 
 
 @needs_mpi

@@ -1,5 +1,6 @@
 """The chromosomes end to end, on one line along which loci move."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 from genevalcli.compiled import Floats, Floats3, Longs
 from genevalcli.qtl import markov
 from genevalcli.qtl.bayes.form import Line
-from genevalcli.qtl.cross import Chromosome, Cross
+from genevalcli.qtl.cross import Chromosome, Cross, CrossTrait
 
 # In cM. No chromosome is taken to be shorter than a cell, so a lone marker can hold a locus.
 CELL = 1.0
@@ -52,6 +53,13 @@ class Layout:
         return markov.probabilities(
             self.cross, _of(self.chromosomes[chromosome], individuals), on_map
         )
+
+    def expected_codes(self, trait: CrossTrait) -> Iterator[Floats3]:
+        """Of each chromosome, by cell, effect and record. They are free of the fixed effects."""
+        for at, chromosome in enumerate(self.chromosomes):
+            grid = chromosome.grid(CELL)
+            chances = self.probabilities(at, (grid[:-1] + grid[1:]) / 2, trait.individuals)
+            yield trait.without_fixed(self.cross.coding.T @ chances)
 
     def line(self, individuals: Longs) -> Line:
         cross = self.cross

@@ -19,10 +19,11 @@ from genevalcli.qtl.bayes.draws import Draws
 from genevalcli.qtl.bayes.evidence import against_none, counted_factor
 from genevalcli.qtl.bayes.layout import Layout
 from genevalcli.qtl.bayes.moves import JUMPS, LEAPS, MOVES
+from genevalcli.qtl.bayes.pilot import piloted_scores
 from genevalcli.qtl.bayes.tables import posterior_tables
-from genevalcli.qtl.bayes.traits import Trait, number_prior, priors_of, shape_warnings
+from genevalcli.qtl.bayes.traits import Trait, number_prior, priors_of
 from genevalcli.qtl.bayes.walker import LociWalker
-from genevalcli.qtl.cross import Cross
+from genevalcli.qtl.cross import Cross, CrossTrait
 from genevalcli.results.qtl_posterior_summary import sample_name
 
 BURN_IN, THIN, ROUNDS_PER_EFFECTIVE = 200, 4, 12
@@ -50,12 +51,9 @@ class BayesianMapping:
         assert config.qtl and config.qtl.posterior
         self._layout, self._settings = Layout(cross, config.qtl.step), config.qtl.posterior
         self._lengths, self._single = config.gibbs.lengths(), self._settings.loci == "one"
-        self._priors = {
-            one.name: priors_of(self._layout, one, self._settings) for one in cross.traits
-        }
-        self.warnings = [
-            text for one in cross.traits for text in shape_warnings(one, cross.genotypes)
-        ]
+        for trait in cross.traits:  # A faulty prior is refused before the scan.
+            priors_of(self._layout, trait, self._settings)
+        self._scored = config.qtl.normal_scores
         self.tables = ["qtl_parameters", "qtl_chromosomes", "qtl_intensity", "qtl_draws", "samples"]
         self.tables += ["qtl_number"] * (not self._single)
 
@@ -80,11 +78,17 @@ class BayesianMapping:
     def run(self, checkpoints: Checkpoints) -> Posterior:
         deadline, (first, thin, _) = deadline_of(self._lengths), self._stretch()
         require_memory(self.cost().memory, "The posterior", SMALLER)
-        traits = [Trait.of(self._layout, one, self._settings) for one in self._layout.cross.traits]
+        traits = [self._sampled(one) for one in self._layout.cross.traits]
         rounds = max(int(SECONDS_PER_STEP / self._seconds_per_round()), 1)
         course = Course("qtl", partial(LociWalker, traits), first, thin, rounds, threaded=True)
         monitor, conclude = partial(self._monitored, traits), partial(self._concluded, traits)
         return run_chains(course, self._lengths, deadline, monitor, conclude, checkpoints)
+
+    def _sampled(self, trait: CrossTrait) -> Trait:
+        layout, settings = self._layout, self._settings
+        if self._scored:
+            trait = piloted_scores(layout, trait, settings)
+        return Trait.of(layout, trait, settings)
 
     def _stretch(self) -> tuple[Stretch, int, int]:
         return first_stretch(self._lengths, BURN_IN, THIN, ROUNDS_PER_EFFECTIVE)
@@ -115,7 +119,7 @@ class BayesianMapping:
             rates = {
                 move: float(accepted[at] / tried[at]) for at, move in enumerate(MOVES) if tried[at]
             }
-            by_trait[name] = {"priors": self._priors[name], "acceptance": rates} | evidence
+            by_trait[name] = {"priors": draws.trait.priors, "acceptance": rates} | evidence
             warnings = warnings + doubts
         if not self._settings.likelihood:
             warnings.append("`qtl.posterior.likelihood` is false, so these results are the prior.")

@@ -9,7 +9,7 @@ from genevalcli.config.qtl_posterior import PosteriorSettings
 from genevalcli.errors import SettingError, suggestion
 from genevalcli.qtl import markov
 from genevalcli.qtl.bayes.form import Line, Target
-from genevalcli.qtl.bayes.layout import CELL, Layout
+from genevalcli.qtl.bayes.layout import Layout
 from genevalcli.qtl.cross import CrossTrait
 
 # The defaults, as shares of the records' variance about their fixed effects: what one additive
@@ -17,8 +17,6 @@ from genevalcli.qtl.cross import CrossTrait
 EXPLAINED, RESIDUAL = 1 / 8, 1 / 4
 # No prior may be further than this factor from the records' SD.
 FURTHEST = 1e6
-# Records are not normal with this excess kurtosis, which loci hardly give, or so few values.
-HEAVY, FEW_VALUES = 1.5, 10
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,7 @@ class Trait:
     name: str
     effects: tuple[str, ...]
     unit: float
+    priors: dict[str, float]  # by setting, in the user's units
     individuals: Longs  # by record
     basis: Floats2  # by column and record
     line: Line
@@ -57,7 +56,7 @@ class Trait:
             most=1 if single else settings.most_loci,
             offers=_offers(layout, trait, precisions, line),
         )
-        return cls(trait.name, cross.effects, unit, individuals, basis, line, target)
+        return cls(trait.name, cross.effects, unit, priors, individuals, basis, line, target)
 
 
 def number_prior(target: Target) -> Floats:
@@ -101,31 +100,6 @@ def priors_of(layout: Layout, trait: CrossTrait, settings: PosteriorSettings) ->
     return priors | {"residual_scale": scale, "residual_df": settings.residual_df}
 
 
-def shape_warnings(trait: CrossTrait, genotypes: int) -> list[str]:
-    """Loci make a mixture, which can fit a trait's shape where calls leave genotypes in doubt."""
-    values, count = len(np.unique(trait.response)), len(trait.response)
-    if values <= genotypes:
-        raise SettingError(
-            ("qtl", "posterior"),
-            f"'{trait.name}' has only {values} values, which a mixture of normals fits exactly at "
-            "any position. Remove `posterior`, and scan it with `algorithm: haley-knott`.",
-        )
-    kurtosis = np.mean(trait.residuals**4) / np.mean(trait.residuals**2) ** 2 - 3
-    if kurtosis > max(HEAVY, 4 * np.sqrt(24 / count)):
-        shape, remedy = (
-            f"heavy tails (an excess kurtosis of {kurtosis:.1f})",
-            "Check its outliers, or transform it with `data.derive`.",
-        )
-    elif values <= min(FEW_VALUES, count / 4):
-        shape, remedy = (
-            f"only {values} values",
-            "Trust only those that the scan's permutations support.",
-        )
-    else:
-        return []
-    return [f"{trait.name} has {shape}, which the posterior may take for QTL. {remedy}"]
-
-
 def _oriented(basis: Floats2) -> Floats2:
     """Rows that depend only on the space, so that no effect's order or unit changes a draw."""
     turn, triangle = np.linalg.qr(basis.T @ np.random.default_rng(0).standard_normal(basis.shape))
@@ -137,10 +111,7 @@ def _offers(layout: Layout, trait: CrossTrait, precisions: Floats, line: Line) -
     the whole map or within each chromosome.
     """
     residuals, scores = trait.residuals / unit_of(trait), []
-    for at, chromosome in enumerate(layout.chromosomes):
-        grid = chromosome.grid(CELL)
-        chances = layout.probabilities(at, (grid[:-1] + grid[1:]) / 2, trait.individuals)
-        codes = trait.without_fixed(layout.cross.coding.T @ chances)
+    for codes in layout.expected_codes(trait):
         products, totals = codes @ codes.swapaxes(1, 2) + np.diag(precisions), codes @ residuals
         fitted = (totals[:, None] @ np.linalg.pinv(products) @ totals[..., None]).ravel()
         left = np.maximum(1 - fitted / (residuals @ residuals), 1e-9)
