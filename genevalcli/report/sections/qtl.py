@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from genevalcli.compiled import Floats
+from genevalcli.compiled import Floats, Longs
 from genevalcli.errors import counted
 from genevalcli.report.blocks import Block, Figure, Gallery, Section, Table, fixed, number, percent
 from genevalcli.report.plots import Axis, Marks, guide, plot
@@ -19,14 +19,10 @@ STYLES = {"additive": "c0", "dominance": "c1"}
 def profiles(run: Run) -> Section:
     limits, figures = thresholds(run.tables, run.record), []
     for trait in run.record["counts"]["observations"]:
-        scan = _rows(run, trait)
+        scan = of_trait(run, "qtl_scan", trait)
         along, chromosome, axis = genome_axis(scan)
         lods = scan["lod"].to_numpy()
-        marks = [
-            _line(along[chromosome == at], lods[chromosome == at], ("c0", "c3")[at % 2])
-            for at in np.unique(chromosome)
-        ]
-        marks += _threshold(run, limits.get(trait))
+        marks = by_chromosome(along, chromosome, lods) + _threshold(run, limits.get(trait))
         description = f"The highest LOD is {fixed(lods.max())}."
         figures.append(plot(trait, axis, Axis("LOD", [0]), marks, description, True))
     return Section("LOD profiles", [*threshold_lines(run.tables, run.record), Gallery(figures, 3)])
@@ -88,13 +84,19 @@ def typing(run: Run) -> Section:
     return Section("Genotypes", blocks)
 
 
-def _rows(run: Run, trait: str) -> pa.Table:
-    scan = run.tables["qtl_scan"]
-    return scan.filter(pc.equal(scan["trait"], trait))
+def of_trait(run: Run, name: str, trait: str) -> pa.Table:
+    return run.tables[name].filter(pc.equal(run.tables[name]["trait"], trait))
 
 
-def _line(x: Floats, y: Floats, style: str, label: str = "") -> Marks:
-    """A chromosome may have a single position."""
+def by_chromosome(along: Floats, chromosome: Longs, heights: Floats) -> list[Marks]:
+    return [
+        line(along[chromosome == at], heights[chromosome == at], ("c0", "c3")[at % 2])
+        for at in np.unique(chromosome)
+    ]
+
+
+def line(x: Floats, y: Floats, style: str, label: str = "") -> Marks:
+    """A single position is a dot."""
     return Marks("line" if np.ptp(x) else "dots", x, y, style, label)
 
 
@@ -108,7 +110,7 @@ def _effect(row: Row, name: str) -> str:
 
 
 def _chromosome(run: Run, peak: Row) -> list[Figure]:
-    scan = _rows(run, peak["trait"])
+    scan = of_trait(run, "qtl_scan", peak["trait"])
     scan = scan.filter(pc.equal(scan["chromosome"], peak["chromosome"]))
     title, x = f"{peak['trait']}, chromosome {peak['chromosome']}", Axis("Position, cM")
     positions, lods = scan["position"].to_numpy(), scan["lod"].to_numpy()
@@ -116,12 +118,12 @@ def _chromosome(run: Run, peak: Row) -> list[Figure]:
     markers = positions[scan["marker"].is_valid().to_numpy()]
     marks = [
         Marks("band", positions[inside], lods[inside], label="LOD interval"),
-        _line(positions, lods, "c0"),
+        line(positions, lods, "c0"),
         Marks("dots", markers, 0 * markers, "c1"),
         *_threshold(run, thresholds(run.tables, run.record).get(peak["trait"])),
     ]
     effects = [
-        _line(positions, scan[name].to_numpy(), style, name.capitalize())
+        line(positions, scan[name].to_numpy(), style, name.capitalize())
         for name, style in STYLES.items()
         if name in scan.column_names
     ]

@@ -10,7 +10,7 @@ from genevalcli.report.plots import Axis, Marks, guide, plot
 from genevalcli.report.run import Run, column
 from genevalcli.report.sections.convergence import chain_blocks
 from genevalcli.report.sections.genotypes import genome_axis
-from genevalcli.report.sections.qtl import STYLES
+from genevalcli.report.sections.qtl import STYLES, by_chromosome, line, of_trait
 from genevalcli.results import qtl_posterior_summary as wording
 
 MOST_CHROMOSOMES, MOST_DRAWN = 30, 6
@@ -26,8 +26,7 @@ CHROMOSOME_NOTE = (
 def loci(run: Run) -> Section | None:
     blocks: list[Block] = []
     for trait in run.record.get("qtl_posterior", ()):
-        bins = run.tables["qtl_intensity"]
-        bins = bins.filter(pc.equal(bins["trait"], trait))
+        bins = of_trait(run, "qtl_intensity", trait)
         bins = bins.append_column("position", [(_values(bins, "start") + _values(bins, "end")) / 2])
         evidence = wording.evidence_line(run.tables, run.record, trait)
         blocks.append(f"{evidence} {wording.prior_line(run.record, trait)}")
@@ -73,11 +72,7 @@ def _values(table: pa.Table, name: str) -> Floats:
 def _intensity(trait: str, bins: pa.Table) -> Figure:
     along, chromosome, axis = genome_axis(bins)
     heights = _values(bins, "intensity")
-    marks = [
-        Marks("line", along[own].repeat(2), heights[own].repeat(2), ("c0", "c3")[at % 2])
-        for at in np.unique(chromosome)
-        for own in [chromosome == at]
-    ]
+    marks = by_chromosome(along, chromosome, heights)
     marks.append(guide(bins["prior"][0].as_py(), "Prior"))
     description = f"It is highest on chromosome {bins['chromosome'][int(heights.argmax())]}."
     return plot(f"QTL intensity: {trait}", axis, Axis(INTENSITY, [0]), marks, description, True)
@@ -101,15 +96,19 @@ def _number(run: Run, trait: str) -> list[Gallery]:
 
 def _chromosome(trait: str, name: str, bins: pa.Table) -> list[Figure]:
     bins = bins.filter(pc.equal(bins["chromosome"], name))
-    title, x = f"{trait}, chromosome {name}", Axis("Position, cM")
     edges = np.append(_values(bins, "start"), _values(bins, "end")[-1])
+    title, x = f"{trait}, chromosome {name}", Axis("Position, cM", edges[[0, -1]].tolist())
     heights = [Marks("bars", edges, _values(bins, "intensity"))]
     effects, positions = [guide(0)], _values(bins, "position")
     for effect, style in STYLES.items():
         if effect in bins.column_names:
             means, errors = _values(bins, effect), _values(bins, f"{effect}_se")
-            effects.append(Marks("band", positions, means + errors, style, low=means - errors))
-            effects.append(Marks("line", positions, means, style, f"{effect.capitalize()} ± SD"))
+            # No line may cross bins that have too few draws.
+            for at, own in enumerate(np.ma.clump_unmasked(np.ma.masked_invalid(means))):
+                middle, spread = means[own], errors[own]
+                label = f"{effect.capitalize()} ± SD" * (at == 0)
+                band = Marks("band", positions[own], middle + spread, style, low=middle - spread)
+                effects += [band, line(positions[own], middle, style, label)]
     return [
         plot(title, x, Axis(INTENSITY, [0]), heights, "Where its QTL are."),
         plot(title, x, Axis("Effect of a QTL there", [0]), effects, "The posterior mean and SD."),
