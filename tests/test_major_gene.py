@@ -75,7 +75,8 @@ def test_a_clear_gene_is_found_beside_other_effects(tmp_path):
     for name, values in expected.items():
         assert_allclose(draws[f"{name}:y"], values)
     values, genetic = results.breeding_values, (additive + draws["variance:animal:y"]).mean()
-    assert_allclose(values.rel_y, 1 - values.se_y**2 / (1 + values.inbreeding) / genetic)
+    reliability = 1 - values.se_y**2 / (1 + values.inbreeding) / genetic
+    assert_allclose(values.rel_y, reliability.clip(lower=0))
     assert_allclose(values.ebv_index, 2 * values.ebv_y)
     assert_allclose(results.selection_index.genetic_sd[0] ** 2, genetic)
     assert not [one for one in results.run["warnings"] if "could not be made" in one]
@@ -91,9 +92,8 @@ def test_a_clear_gene_is_found_beside_other_effects(tmp_path):
 
 def test_typings_keep_their_labels_and_a_wrong_one_is_named():
     genotypes = np.array(["n/n", "N/n", "N/N"], object)[COPIES]
-    wrong = 8 + np.flatnonzero(COPIES[8:30] == COPIES[0])[0] if COPIES[0] != 1 else None
-    wrong = wrong or next(i for i in range(8, 99) if COPIES[i] == COPIES[DAM[i]] == 0 <= DAM[i])
-    genotypes[wrong] = "N/N" if COPIES[wrong] == 0 else "n/n"
+    wrong = next(i for i in range(8, 99) if COPIES[i] == COPIES[DAM[i]] == 0 <= DAM[i])
+    genotypes[wrong] = "N/N"
     genotypes[100:] = None
     results = genevalcli.run(config(typings(genotypes), 200))
     assert_allclose(parameter(results, "additive_effect"), -4, atol=0.5)
@@ -108,6 +108,7 @@ def test_typings_keep_their_labels_and_a_wrong_one_is_named():
     [
         (["AA", "BA", "BB", "--"], "AB"),
         ([0, 1, 2, None], "01"),
+        (["0.0", "1.0", "2.0", ""], "01"),
         (["0/0", "0|1", "1/1", "./."], "01"),
         (["11", "12", "22", "00"], "12"),
         (["C C", "T C", "T T", "0 0"], "CT"),
@@ -171,7 +172,6 @@ def test_unusual_pedigrees_pass_genes_on_by_their_shares(kind):
 def test_a_resumed_run_on_other_threads_is_the_same(run, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr("genevalcli.engines.gibbs_costs.SECONDS_PER_STEP", 0.01)
     monkeypatch.setattr("genevalcli.engines.gibbs_costs.SMALL", 0)
-    monkeypatch.setattr("genevalcli.engines.segregation.sampler.FEW_ANIMALS", 0)
     settings = config(gibbs={"chains": 2, "iterations": 40, "burn_in": 20, "thin": 1})
     whole, steps = run(settings, tmp_path / "whole", threads=2)
     run(settings, tmp_path / "parts", stop_at=steps // 3, threads=1)

@@ -1,6 +1,7 @@
 """The steps of segregation analysis against dense twins, and its chains against enumeration."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.segregation.carrying import carry
 from genevalcli.engines.segregation.sampler import GeneSampler
 from genevalcli.engines.segregation.shapes import REACH, STEPS, Curve, density_of
+from genevalcli.engines.segregation.trends import Trends
+from genevalcli.equations.design import design_matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 # Table 13.2 of Sorensen and Gianola (2002), whose first animal is a phantom.
@@ -164,23 +167,49 @@ def test_peeling_sums_over_all_genotypes_but_the_pivots(seed):
 def test_carrying_keeps_the_prior_density_and_its_jacobian():
     sampler = sampler_of(textbook_config(*LOOPS, LOOP_RECORDS, VARIANCES, {}, 200))
     sampler.settle()
-    locus = sampler._carried_moves(sampler._begin()).locus
+    locus = sampler._carried_moves(sampler._begin(), [], False).locus
     families, animals, guide = sampler._families, sampler._animals, sampler._guide
     parents = np.where(families.parents == 8, -1, families.parents.astype(int))
     inherited = np.zeros((8, 9))
     np.add.at(inherited, (np.arange(8)[:, None], parents), 0.5)
     root, gaps = np.eye(8) - inherited[:, :8], []
-    for other in (locus, locus._replace(polygenic=0.9, variance=0.1, average_effect=-0.4)):
-        found, values = carry(families, animals, guide, other, False), animals.polygenic[:8].copy()
+    changed = locus._replace(polygenic=0.9, variance=0.1, average_effect=-0.4)
+    for other, sharpness in ((locus, 1.0), (changed, 1.3)):
+        found = carry(families, animals, guide, other, sharpness, False)
+        values = animals.polygenic[:8].copy()
         slopes = []
         for animal in np.flatnonzero(~families.is_pivot):
             guide.place[animal] += 1
-            carry(families, animals, guide, other, False)
+            carry(families, animals, guide, other, sharpness, False)
             slopes.append((animals.polygenic[:8] - values)[~families.is_pivot[:8]])
             guide.place[animal] -= 1
         prior = stats.norm.logpdf(root @ values, 0, np.sqrt(other.polygenic * families.mendelian))
         gaps.append(found - prior.sum() - np.linalg.slogdet(slopes)[1])
     assert_allclose(*gaps)
+
+
+def test_trends_are_drawn_from_their_conditional_distribution():
+    records = LOOP_RECORDS.drop(columns="weight").assign(year=list("aabbbccccc"))
+    config = textbook_config(*LOOPS, records, VARIANCES, {}, 200)
+    config["model"]["fixed"] = ["year"]
+    model, generator = model_of(config), np.random.default_rng(0)
+    trends, design = Trends(model, 0, model.major_gene.mean), design_matrix(model).toarray()
+    start, precisions = generator.normal(size=design.shape[1]), generator.uniform(1, 3, 10)
+
+    def moved(normals):
+        effects, errors = start.copy(), model.response[:, 0] - design @ start
+        given = SimpleNamespace(standard_normal=lambda _: normals)
+        trends.draw(effects[:-8], effects[-8:], errors, precisions, 0.7, given)
+        assert_allclose(errors, model.response[:, 0] - design @ effects, atol=1e-12)
+        return effects
+
+    equations = design.T * precisions @ design
+    equations[-8:, -8:] += model.random[0].relationship.precision.toarray() / 0.7
+    mean = moved(np.zeros(3))
+    spread = np.array([moved(one) - mean for one in np.eye(3)])
+    gradient = design.T @ (precisions * model.response[:, 0]) - equations @ mean
+    assert_allclose(spread @ gradient, 0, atol=1e-9)
+    assert_allclose(spread @ equations @ spread.T, np.eye(3), atol=1e-9)
 
 
 @pytest.mark.parametrize(("df", "skew"), [(np.inf, 0), (np.inf, 1.5), (30.0, -0.7)])

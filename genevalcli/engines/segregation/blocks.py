@@ -3,7 +3,8 @@
 A sire with many progeny could never change genotype given theirs. Janss, Thompson and van Arendonk
 (1995) draw him together with his final progeny. His daughters would still hold him, so here his
 block has all his descendants as far as the next pivots. Their mean also fixes his total value, so
-his polygenic value makes up for the change, and theirs follow.
+his polygenic value makes up for the change, and theirs follow. His progeny's own polygenic values
+have adapted to his genotype and would hold it too, so each gives way as its total changes.
 """
 
 import math
@@ -27,11 +28,7 @@ SHARE_UNCOMPENSATED = 0.1
 
 
 @inner
-def follow(
-    families: Families,
-    animals: Animals,
-    block: int,
-) -> tuple[float, float, float, float]:
+def follow(families: Families, animals: Animals, block: int) -> tuple[float, float, float, float]:
     """Pass the pivots' `follows` down.
 
     Returns the slope and the curvature, in a shift along them, of the log prior for a variance of
@@ -56,9 +53,38 @@ def follow(
 
 
 @inner
-def shift_block(families: Families, animals: Animals, block: int, shift: float) -> None:
+def loosen(families: Families, animals: Animals, locus: Locus, block: int) -> None:
+    """Set each root's `give`, as its regression on its records. With normal residuals that is as
+    good as integrating its polygenic value out.
+
+    A pivot and its dam stay firm, since proposals for pivots depend on them.
+    """
+    values, give = animals.polygenic, animals.give
     for span in range(families.block_starts[block], families.block_starts[block + 1]):
-        for i in range(families.spans[span, 0], families.spans[span, 1]):
+        root = np.int64(families.spans[span, 0])
+        firm, child, seen = families.is_pivot[root], root + 1, 0.0
+        stiffness = 1 / families.mendelian[root]
+        slope = -stiffness * (values[root] - parent_average(families, values, root))
+        while child < families.spans[span, 1]:
+            pull = families.shares[child, 1] / families.mendelian[child]
+            slope += pull * (values[child] - parent_average(families, values, child))
+            stiffness += pull * families.shares[child, 1]
+            firm |= families.is_pivot[child]
+            child = np.int64(families.subtree_end[child])
+        for at in range(families.record_starts[root], families.record_starts[root + 1]):
+            seen += animals.precisions[at] * families.loading[at] ** 2
+        give[root, 1], give[root, 2] = slope / locus.polygenic, stiffness / locus.polygenic
+        give[root, 0] = 0.0 if firm else seen / (seen + give[root, 2])
+
+
+@inner
+def shift_block(families: Families, animals: Animals, block: int, shift: float) -> None:
+    """It clears `follows` and `give`."""
+    for span in range(families.block_starts[block], families.block_starts[block + 1]):
+        root = families.spans[span, 0]
+        animals.follows[root] *= 1 - animals.give[root, 0]
+        animals.give[root, 0] = 0.0
+        for i in range(root, families.spans[span, 1]):
             change, animals.follows[i] = shift * animals.follows[i], 0.0
             animals.polygenic[i] += change
             for at in range(families.record_starts[i], families.record_starts[i + 1]):
@@ -114,6 +140,7 @@ def draw_block(
         slope, stiffness, _, seen = follow(families, animals, block)
         slope, stiffness = slope / locus.polygenic, stiffness / locus.polygenic
         step = _effect_on_progeny(families, animals, locus, block) * seen / (seen + stiffness)
+    loosen(families, animals, locus, block)
     for new in range(3):
         odds[new], shift = -np.inf, step * (old - new)
         if alone or new in (old, of_mate):
@@ -125,5 +152,5 @@ def draw_block(
     for option in range(3 * alone):
         animals.chances[head, option] = odds[option]
     copies[head], copies[mate] = new, 0 if alone else old + of_mate - new
-    draw_down(families, animals, locus.frequency, block, animals.evidence[new], generator)
+    draw_down(families, animals, locus, block, animals.evidence[new], generator)
     shift_block(families, animals, block, step * (old - new))

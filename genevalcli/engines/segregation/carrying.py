@@ -59,10 +59,18 @@ def take_bearings(
 
 
 @kernel
-def carry(families: Families, animals: Animals, guide: Guide, locus: Locus, placing: bool) -> float:
+def carry(
+    families: Families,
+    animals: Animals,
+    guide: Guide,
+    locus: Locus,
+    sharpness: float,
+    placing: bool,
+) -> float:
     """Set the polygenic values from their places or, if `placing`, the places from them.
 
-    Returns the log prior density of the places and of the pivots' totals.
+    `sharpness` is the typical variance of the rest over the present one. Returns the log prior
+    density of the places and of the pivots' totals.
     """
     values, total = animals.polygenic, guide.total
     for i in families.pivots:
@@ -72,10 +80,12 @@ def carry(families: Families, animals: Animals, guide: Guide, locus: Locus, plac
         average, share = parent_average(families, values, i), families.mendelian[i]
         own = values[i] - average
         if not families.is_pivot[i]:
-            information, expected = guide.information[i], parent_average(families, total, i)
+            information = sharpness * guide.information[i]
+            expected = parent_average(families, total, i)
             polygenic, gene = share * locus.polygenic, share * locus.variance
             shrink, blur = 1 / (1 + (polygenic + gene) * information), 1 + gene * information
-            pull, spread = guide.score[i] - information * expected, polygenic * blur * shrink
+            pull = sharpness * guide.score[i] - information * expected
+            spread = polygenic * blur * shrink
             if placing:
                 guide.place[i] = (own - polygenic * shrink * pull) / math.sqrt(spread)
             own = polygenic * shrink * pull + math.sqrt(spread) * guide.place[i]

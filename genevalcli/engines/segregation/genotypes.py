@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from genevalcli.compiled import inner, kernel
+from genevalcli.compiled import Longs, inner, kernel
 from genevalcli.engines.segregation.blocks import draw_block
 from genevalcli.engines.segregation.lineages import move_lineage
 from genevalcli.engines.segregation.peeling import (
@@ -20,7 +20,7 @@ from genevalcli.engines.segregation.shapes import Density
 from genevalcli.model.segregation.form import Families
 
 # In a round. Most tries propose no change, and cost nothing.
-LINEAGE_TRIES = 4
+LINEAGE_TRIES = 2
 
 
 @inner
@@ -60,21 +60,33 @@ def draw_genotypes(
     animals: Animals,
     locus: Locus,
     density: Density,
-    share: float,
     usual: float,
     generator: np.random.Generator,
 ) -> None:
-    """The first `evidence` must be that of the whole pedigree. A `share` of the blocks is drawn."""
+    """The first `evidence` must be that of the whole pedigree."""
     odds = np.empty(3)
-    draw_down(
-        families, animals, locus.frequency, len(families.heads), animals.evidence[0], generator
-    )
+    draw_down(families, animals, locus, len(families.heads), animals.evidence[0], generator)
     for at in range(len(animals.precisions)):
         animals.precisions[at] = locus.inverse_scales[families.residual_class[at]] ** 2
     for at in range(LINEAGE_TRIES * len(families.founding)):
         block = np.int64(families.founding[at % len(families.founding)])
         move_lineage(families, animals, locus, density, block, usual, odds, generator)
     for block in range(len(families.heads)):
-        if generator.random() < share:
-            draw_block(families, animals, locus, density, block, odds, generator)
+        draw_block(families, animals, locus, density, block, odds, generator)
     _trade(families, animals, locus, generator)
+
+
+@kernel
+def drop_genes(
+    families: Families,
+    animals: Animals,
+    order: Longs,
+    frequency: float,
+    generator: np.random.Generator,
+) -> None:
+    """Draw every genotype by Mendel's law alone. Parents come first in the `order`."""
+    for i in order:
+        animals.copies[i] = 0
+        for side in range(2):
+            passed = from_parent(families, animals, i, side, frequency)
+            animals.copies[i] += generator.random() < passed

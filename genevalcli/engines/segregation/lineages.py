@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from genevalcli.compiled import Floats, Indices, helper, inner
-from genevalcli.engines.segregation.blocks import choose, follow, shift_block
+from genevalcli.engines.segregation.blocks import choose, follow, loosen, shift_block
 from genevalcli.engines.segregation.peeling import (
     Animals,
     Locus,
@@ -140,6 +140,7 @@ def move_lineage(
         _proposal(families, own, at > 0, new, of_parent, term, step, usual, locus.polygenic, odds)
         choose(odds, 0.0)
         log_odds += np.log(odds[copies[son]])
+    loosen(families, animals, locus, union)
     _swap(families, animals, line, news)
     log_odds += peel(families, animals, locus, density, union, 1.0, animals.evidence[1])
     _swap(families, animals, line, news)
@@ -148,5 +149,5 @@ def move_lineage(
     kept = generator.standard_exponential() > -log_odds
     if kept:
         _swap(families, animals, line, news)
-        draw_down(families, animals, locus.frequency, union, animals.evidence[1], generator)
+        draw_down(families, animals, locus, union, animals.evidence[1], generator)
     shift_block(families, animals, union, 1.0 * kept)

@@ -43,6 +43,9 @@ class Animals(NamedTuple):
     net: Floats  # by record: the response less every effect but the animal's
     change: Floats  # by record: what the curve adds to it
     follows: Floats  # the share of a shift in a block's head that each animal takes; otherwise 0
+    # By root of a span: the share of a change in its total that its polygenic value takes back,
+    # otherwise 0; and the slope and the curvature of the log prior in that value.
+    give: Floats2
     evidence: Floats3  # by option, animal and copies: the chance of all that is in its subtree
     parts: Floats
     errors: Floats  # by record
@@ -80,6 +83,17 @@ def parent_average(families: Families, values: Floats, animal: int) -> float:
     return first + shares[animal, 1] * values[parents[animal, 1]]
 
 
+@helper
+def _given_way(
+    animals: Animals, locus: Locus, root: int, shift: float, copies: int
+) -> tuple[float, float]:
+    """The genotype's value less what the polygenic one takes back, and the log prior of that."""
+    give, value = animals.give, locus.values[copies]
+    change = value - locus.values[animals.copies[root]] + shift * animals.follows[root]
+    back = give[root, 0] * change
+    return value - back, -back * (give[root, 1] + give[root, 2] * back / 2)
+
+
 @inner
 def peel(
     families: Families,
@@ -95,7 +109,6 @@ def peel(
     It lacks the residuals' scales. Polygenic values are taken to have followed a `shift`.
     """
     logged, product, p, table = 0.0, 1.0, locus.frequency, density.table
-    low, middle, high = locus.values[0], locus.values[1], locus.values[2]
     unknown, one = np.uint64(len(families.level)), np.uint64(1)
     for span in range(families.block_starts[block], families.block_starts[block + 1]):
         start, end = np.uint64(families.spans[span, 0]), np.uint64(families.spans[span, 1])
@@ -103,6 +116,14 @@ def peel(
             seen = families.typed[i]
             e0, e1 = families.typing_chances[seen, 0], families.typing_chances[seen, 1]
             e2 = families.typing_chances[seen, 2]
+            low, middle, high = locus.values[0], locus.values[1], locus.values[2]
+            if i == start and animals.give[i, 0]:
+                low, x0 = _given_way(animals, locus, i, shift, 0)
+                middle, x1 = _given_way(animals, locus, i, shift, 1)
+                high, x2 = _given_way(animals, locus, i, shift, 2)
+                x = max(x0, x1, x2)
+                e0, e1, e2 = e0 * math.exp(x0 - x), e1 * math.exp(x1 - x), e2 * math.exp(x2 - x)
+                logged += x
             value = animals.polygenic[i] + shift * animals.follows[i]
             for at in range(families.record_starts[i], families.record_starts[i + one]):
                 scale = locus.inverse_scales[families.residual_class[at]]
@@ -158,18 +179,20 @@ def peel(
 def draw_down(
     families: Families,
     animals: Animals,
-    frequency: float,
+    locus: Locus,
     block: int,
     evidence: Floats2,
     generator: np.random.Generator,
 ) -> None:
     """Draw the genotypes that `peel` summed out."""
     for span in range(families.block_starts[block], families.block_starts[block + 1]):
-        for i in range(families.spans[span, 0], families.spans[span, 1]):
+        root = families.spans[span, 0]
+        before = locus.values[animals.copies[root]]
+        for i in range(root, families.spans[span, 1]):
             if families.is_pivot[i]:
                 continue
-            first = from_parent(families, animals, i, 0, frequency)
-            second = from_parent(families, animals, i, 1, frequency)
+            first = from_parent(families, animals, i, 0, locus.frequency)
+            second = from_parent(families, animals, i, 1, locus.frequency)
             none = (1 - first) * (1 - second) * evidence[i, 0]
             one = (first * (1 - second) + second * (1 - first)) * evidence[i, 1]
             two = first * second * evidence[i, 2]
@@ -180,6 +203,8 @@ def draw_down(
             )
             animals.chances[i, 0], animals.chances[i, 1] = none / total, one / total
             animals.chances[i, 2] = two / total
+        change = locus.values[animals.copies[root]] - before
+        animals.polygenic[root] -= animals.give[root, 0] * change
 
 
 @kernel

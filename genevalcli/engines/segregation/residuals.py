@@ -5,14 +5,8 @@ import math
 import numpy as np
 
 from genevalcli.compiled import kernel
-from genevalcli.engines.segregation.blocks import (
-    follow,
-    shift_block,
-)
-from genevalcli.engines.segregation.peeling import (
-    Animals,
-    Locus,
-)
+from genevalcli.engines.segregation.blocks import follow, shift_block
+from genevalcli.engines.segregation.peeling import Animals, Locus
 from genevalcli.engines.segregation.shapes import CORE_REACH, REACH, Density, far_out, looked_up
 from genevalcli.model.segregation.form import Families
 
@@ -23,7 +17,6 @@ def draw_residuals(
     animals: Animals,
     locus: Locus,
     density: Density,
-    share: float,
     generator: np.random.Generator,
 ) -> None:
     """Draw each residual's offset and weight, which leave normal `errors` with known `precisions`.
@@ -54,8 +47,6 @@ def draw_residuals(
                 weight = 2 * generator.standard_gamma((df + 1) / 2)
                 precisions[at] *= weight / (df + (x / density.width) ** 2)
     for block in range(len(families.pivots)):
-        if generator.random() > share:
-            continue
         animals.follows[families.pivots[block]] = 1.0
         slope, stiffness, score, seen = follow(families, animals, block)
         precision = stiffness / locus.polygenic + seen

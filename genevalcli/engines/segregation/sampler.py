@@ -9,20 +9,22 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from genevalcli.chains.chain import Parameters
 from genevalcli.chains.totals import Totals
 from genevalcli.compiled import Floats3
 from genevalcli.engines.fit import Fit
-from genevalcli.engines.gibbs.covariances import log_prior
+from genevalcli.engines.gibbs.covariances import log_prior, starting_matrices
 from genevalcli.engines.gibbs.sampler import Draws, Sampler, stacked
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.segregation.carrying import Guide, carry, take_bearings
-from genevalcli.engines.segregation.genotypes import draw_genotypes
+from genevalcli.engines.segregation.genotypes import draw_genotypes, drop_genes
 from genevalcli.engines.segregation.peeling import Animals, Locus, log_likelihood
 from genevalcli.engines.segregation.residuals import draw_residuals
 from genevalcli.engines.segregation.shapes import PARTS, Curve, Density, density_of
-from genevalcli.engines.segregation.space import Point, Space
+from genevalcli.engines.segregation.space import FURTHEST_LOG, Point, Space, log_rests
+from genevalcli.engines.segregation.trends import Trends
 from genevalcli.engines.segregation.tuning import CARRIED, HELD, Tuning
 from genevalcli.model.segregation.form import (
     CURVATURE,
@@ -40,11 +42,11 @@ from genevalcli.model.segregation.form import (
 
 # A gene that died before its genotypes had found their places would be slow to come back.
 PROTECTED_ROUNDS = 150
-# In a round, each block is drawn with this chance, unless there are so few that it saves no time.
-BLOCK_SHARE, FEW_ANIMALS = 0.3, 1000
 TALLIED = ("genotypes", "polygenic", "gene")
 # Chains start within these: the effects in phenotypic SDs, and the frequency.
-START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.3, 0.9), (-0.3, 0.3), (0.25, 0.75)
+START_ADDITIVE, START_DEGREE, START_FREQUENCY = (0.6, 1.1), (-0.3, 0.3), (0.25, 0.75)
+# The residual starts with this share of its usual variance, and stays nearly normal for a while.
+START_SHARE, START_DF, UNRIVALLED_ROUNDS = 0.5, 30.0, 70
 
 
 @dataclass(frozen=True)
@@ -76,15 +78,16 @@ class GeneSampler(Sampler):
             polygenic=np.zeros(size), chances=np.zeros((count, 3)), net=np.zeros(records),
             change=np.zeros(records), follows=np.zeros(size), evidence=np.zeros((3, count + 1, 3)),
             parts=np.zeros(PARTS), errors=np.zeros(records), precisions=np.zeros(records),
+            give=np.zeros((count, 3)),
             line=np.zeros((3, len(families.pivots)), np.uint32), within=np.zeros(count, bool),
         )  # fmt: skip
         self._guide = Guide(*np.zeros((4, count + 1)))
         self._class_sizes = np.array(model.sample_sizes[len(model.random) :], float)
         self._response = model.response[families.record, 0]
-        self._share = BLOCK_SHARE if count > FEW_ANIMALS else 1.0
         self._curve = Curve(families.departure, families.loading)
         # What the arrays were last set for, and their part of the log density.
         self._curved, self._carried = (0.0, 0.0), (Point(), 0.0)
+        self._trends = Trends(model, gene.term, gene.mean)
         self._order = np.argsort(families.level)
 
         a = generator.uniform(*START_ADDITIVE) * (1 if space.ordered else generator.choice([-1, 1]))
@@ -104,19 +107,37 @@ class GeneSampler(Sampler):
         return super().parameters() | {NAME: self._parameters.copy()}
 
     def settle(self) -> None:
-        """The variances first make room for the gene, which would otherwise give way to them."""
+        """The gene gets the first chance to explain the records, with its rivals held back.
+
+        A chain leaves a false gene far more easily than it finds a real one.
+        """
+        space, matrices = self._space, self.state.matrices
+        residuals = len(self.model.random)
+        matrices[:] = starting_matrices(self.model)
+        matrices[residuals:, 0, 0] *= START_SHARE ** np.array(space.is_free[RESIDUAL:])
+        if space.is_free[DF]:
+            self.dfs[residuals:] = START_DF
         for _ in range(self.settling_rounds):
             self._draw_the_rest(self._begin(), settling=True)
-        for _ in range(self.settling_rounds):
-            self._draw_the_rest(self._carried_moves(self._begin(), gene_too=False))
+        places = [one for one in space.free.tolist() if one not in (DF, SKEW, CURVATURE)]
+        self.burning = True
+        for _ in range(UNRIVALLED_ROUNDS):
+            now = self._carried_moves(self._held_move(self._begin()), places, jumping=False)
+            self._draw_the_rest(now, settling=True)
+        self.burning = False
 
     def make_round(self) -> None:
-        self._draw_the_rest(self._carried_moves(self._held_move(self._begin())))
-        self._tuning.rounds += 1
-        if self.burning:
+        tuning, space = self._tuning, self._space
+        self._forget_absent_gene()
+        protected = self.burning and tuning.rounds[0] < PROTECTED_ROUNDS
+        jumping = self._gene.chance_present < 1 and not protected
+        now = self._carried_moves(self._held_move(self._begin()), self._schedule(), jumping)
+        self._draw_the_rest(now)
+        tuning.rounds += 1
+        if self.burning and space.is_present(now.point):
             copies = self._animals.copies[self._order]
             genotypes = np.bincount(copies, minlength=3) / len(copies)
-            self._tuning.learn(self._space.coordinates(self._point()), genotypes)
+            tuning.learn(space.coordinates(self._point()), genotypes)
 
     def advance(self, thin: int, count: int) -> tuple[Parameters, Draws]:
         """In the draws of the effects an animal has its total breeding value."""
@@ -155,6 +176,17 @@ class GeneSampler(Sampler):
         matrices[len(self.model.random) :, 0, 0] = point[RESIDUAL:]
         return matrices
 
+    def _forget_absent_gene(self) -> None:
+        """Without an effect or typings, the frequency and the genotypes follow their prior."""
+        if self._gene.typings or self._space.is_present(self._point()):
+            return
+        if self._space.is_free[FREQUENCY]:
+            drawn = self.generator.beta(*self._gene.frequency_counts)
+            if abs(logit(drawn)) < FURTHEST_LOG:
+                self._parameters[FREQUENCY] = drawn
+        frequency = self._parameters[FREQUENCY]
+        drop_genes(self._families, self._animals, self._order, frequency, self.generator)
+
     def _begin(self) -> Trial:
         families, animals, effects = self._families, self._animals, self.state.effects
         values = self._effects_of(self._gene.term)[:, 0]
@@ -180,12 +212,19 @@ class GeneSampler(Sampler):
             self._curved = curvature, self._curve.apply(curvature, animals.change)
         total = self._curved[1] + float(self._class_sizes @ np.log(inverse_scales))
         if carried:
-            if self._carried[0] != point[:DF]:
-                self._carried = point[:DF], carry(families, animals, self._guide, locus, False)
-            total += self._carried[1]
+            total += self._carry(point, locus)
         total += log_likelihood(families, animals, locus, density)
         self._last = Trial(point, lift, locus, density, total)
         return self._last
+
+    def _carry(self, point: Point, locus: Locus, placing: bool = False) -> float:
+        given = point[:SKEW] + point[RESIDUAL:]
+        if placing or self._carried[0] != given:
+            usual = self._tuning.mean[RESIDUAL:].tolist()
+            sharpness = math.exp((sum(usual) - sum(log_rests(point))) / len(usual))
+            arrays = self._families, self._animals, self._guide
+            self._carried = given, carry(*arrays, locus, sharpness, placing)
+        return self._carried[1]
 
     def _accepts(self, log_odds: float) -> bool:
         return self.generator.standard_exponential() > -log_odds
@@ -221,7 +260,7 @@ class GeneSampler(Sampler):
             return self._try(point, 0.0, now)
         return now
 
-    def _carried_moves(self, now: Trial, gene_too: bool = True) -> Trial:
+    def _carried_moves(self, now: Trial, places: list[int], jumping: bool) -> Trial:
         """Steps along the directions in which the gene trades against everything else."""
         families, animals, guide = self._families, self._animals, self._guide
         space, tuning, pivots = self._space, self._tuning, families.pivots
@@ -233,8 +272,7 @@ class GeneSampler(Sampler):
         guide.total[pivots] = animals.polygenic[pivots] + of_gene
         usual = np.exp(np.append(tuning.mean[POLYGENIC], tuning.mean[RESIDUAL:]))
         take_bearings(families, animals, guide, mean, usual)
-        self._carried = now.point[:DF], carry(families, animals, guide, now.locus, True)
-        current = now.log_density + self._carried[1]
+        current = now.log_density + self._carry(now.point, now.locus, placing=True)
 
         def priors(point: Point) -> float:
             variances = log_prior(self.scheme.blocks, self._matrices(point))
@@ -253,42 +291,42 @@ class GeneSampler(Sampler):
             return kept
 
         current += priors(now.point)
-        early = not gene_too or (self.burning and tuning.rounds[0] < PROTECTED_ROUNDS)
-        if self._gene.chance_present < 1 and not early:
+        if jumping:
             coordinates = space.coordinates(now.point)
             present = space.is_present(now.point)
             coordinates[space.effects] = 0.0 if present else space.newborn(self.generator)
             offer(coordinates)
-        for place in self._schedule(gene_too):
+        for place in places:
             if place >= FREQUENCY or space.is_present(now.point):
                 step = tuning.steps.step((CARRIED, place)) * tuning.directions[place]
                 kept = offer(space.coordinates(now.point) + step)
                 tuning.steps.ended((CARRIED, place), kept, self.burning)
         return now if self._last is now else self._try(now.point, now.lift, now, True)
 
-    def _schedule(self, gene_too: bool) -> list[int]:
+    def _schedule(self) -> list[int]:
         """The gene's parameters are the slow ones. The others take turns."""
         free, turn = self._space.free.tolist(), int(self._tuning.rounds[0]) % 2
         of_gene = [place for place in free if place <= FREQUENCY]
         others = free[len(of_gene) :]
-        return of_gene + others[turn::2] + of_gene[-1:] if gene_too else others
+        return of_gene + others[turn::2] + of_gene[-1:]
 
     def _draw_the_rest(self, now: Trial, settling: bool = False) -> None:
         """`now` must be the last that was tried."""
         families, animals, state = self._families, self._animals, self.state
         given = families, animals, now.locus, now.density
-        share = 1.0 if settling else self._share
         usual = float(np.clip(self._tuning.genotypes @ [0, 0.5, 1], 0.02, 0.98))
-        draw_genotypes(*given, share, usual, self.generator)
-        draw_residuals(*given, share, self.generator)
+        draw_genotypes(*given, usual, self.generator)
+        draw_residuals(*given, self.generator)
 
         self._parameters[:], state.matrices[:] = now.point[:RESIDUAL], self._matrices(now.point)
         self.dfs[len(self.model.random) :] = now.point[DF]
-        state.effects[: len(self._gene.mean)] += now.lift * self._gene.mean
-        self._effects_of(self._gene.term)[:, 0] = animals.polygenic[self._order]
-        state.residuals[families.record, 0] = animals.errors
-        scales = np.array(now.point[RESIDUAL:])[families.residual_class]
-        state.weights[families.record] = animals.precisions * scales
+        fixed, values = state.effects[: len(self._gene.mean)], self._effects_of(self._gene.term)
+        fixed += now.lift * self._gene.mean
+        values[:, 0] = animals.polygenic[self._order]
+        errors, weights = state.residuals[:, 0], state.weights
+        errors[families.record], weights[families.record] = animals.errors, animals.precisions
+        self._trends.draw(fixed, values[:, 0], errors, weights, now.locus.polygenic, self.generator)
+        weights[families.record] *= np.array(now.point[RESIDUAL:])[families.residual_class]
         self.run_kernel(True, settling)
         state.weights[:] *= now.density.width**2  # As they are reported.
 

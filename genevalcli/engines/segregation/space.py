@@ -31,6 +31,17 @@ BIRTH_SIZES = (1.0, 0.3, 0.1, 0.03)
 Point = list[float]
 
 
+def log_genetic(point: Point) -> float:
+    """Of the total additive variance."""
+    return math.log(point[POLYGENIC] + locus_variances(*point[:POLYGENIC])[0])
+
+
+def log_rests(point: Point) -> list[float]:
+    """Of each residual class's variance, with the gene's dominance."""
+    dominance = locus_variances(*point[:POLYGENIC])[1]
+    return [math.log(one / (1 - 2 / point[DF]) + dominance) for one in point[RESIDUAL:]]
+
+
 class Space:
     def __init__(self, model: Model) -> None:
         assert model.major_gene
@@ -55,12 +66,10 @@ class Space:
         return point
 
     def coordinates(self, point: Point) -> Floats:
-        a, d, p, polygenic, df, skew, curvature, *scales = point
-        additive, dominance = locus_variances(a, d, p)
+        a, d, p, _, df, skew, curvature = point[:RESIDUAL]
         tails = math.log(df - 2) if self.is_free[DF] else 0.0
-        rest = (math.log(one / (1 - 2 / df) + dominance) for one in scales)
-        odds, genetic = math.log(p / (1 - p)), math.log(polygenic + additive)
-        return np.array([a, d, odds, genetic, tails, skew, curvature, *rest])
+        odds = math.log(p / (1 - p))
+        return np.array([a, d, odds, log_genetic(point), tails, skew, curvature, *log_rests(point)])
 
     def at(self, coordinates: Floats, before: Point) -> Point | None:
         """None outside the prior's support. What is held, or only rounded, stays as `before`."""
@@ -100,10 +109,9 @@ class Space:
 
     def log_jacobian(self, point: Point) -> float:
         """Of the free variances, in their coordinates."""
-        logs, free = self.coordinates(point).tolist(), self.is_free
-        total = logs[POLYGENIC] * free[POLYGENIC]
-        for place in range(RESIDUAL, len(point)):
-            total += free[place] * (logs[place] + math.log(1 - 2 / point[DF]))
+        total = log_genetic(point) * self.is_free[POLYGENIC]
+        for free, rest in zip(self.is_free[RESIDUAL:], log_rests(point), strict=True):
+            total += free * (rest + math.log(1 - 2 / point[DF]))
         return total
 
     def newborn(self, generator: np.random.Generator) -> Floats:

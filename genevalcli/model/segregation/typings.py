@@ -112,7 +112,8 @@ def _copies(
     """The alleles, and by row the copies of the second."""
     texts = [table.text(one, source.missing) for one in columns]
     codes, labels = encode(pc.binary_join_element_wise(*texts, "/"))
-    spellings = labels.to_pylist()
+    # pandas writes whole numbers as 1.0 in a column with gaps.
+    spellings = [re.sub(r"(?<=\d)\.0+(?=/|$)", "", one) for one in labels.to_pylist()]
     if not spellings:
         raise InputError(f"{table.name} has no genotype in '{columns[0]}'. {FORMS}")
     rows = np.bincount(codes + 1)[1:]
