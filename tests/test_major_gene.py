@@ -122,6 +122,12 @@ def test_genotypes_are_read_as_users_write_them(genotypes, alleles):
     assert sorted(found.copies)[:4] == [0, 1, 2, 3]
 
 
+def test_a_trailing_separator_adds_no_column(tmp_path):
+    (path := tmp_path / "typed.csv").write_text("animal,gene,\na0,AA,\na1,AB,\na2,n/a,\na3,BB,\n")
+    copies = model_of(config({"genotypes": str(path)})).major_gene.typings.copies
+    assert sorted(copies)[:4] == [0, 1, 2, 3]
+
+
 def test_genotypes_may_be_columns_of_the_records():
     first, second = (np.where(COPIES[OWNER] > one, "T", "C") for one in (0, 1))
     data = RECORDS.assign(one=first, two=second, both=np.char.add(first, second))
@@ -193,6 +199,7 @@ def test_a_resumed_run_on_other_threads_is_the_same(run, tmp_path, monkeypatch):
         ),
         (config(model={"random": {"animal": ANIMAL | {"maternal": "dam"}}}), "a second effect"),
         (config(model={"residual": {"ar1": "visit"}}), "independent residuals"),
+        (config(data=RECORDS.assign(y=RECORDS.y.round().clip(18, 22))), "only 5 different values"),
         (config(gibbs={"scores": True}), "know nothing of a major gene"),
         (config(gibbs={"sampler": "collapsed"}), "`single-site` or `auto`"),
         (config(pedigree={"file": "p.csv", "groups": {"by": "year"}}), "one frequency"),

@@ -22,7 +22,7 @@ from genevalcli.config.types import (
 # Beyond this the skewed part would be nearly all of the residual.
 MOST_SKEW = 1.6
 TARGET_ESS = 400
-UNTYPED = [*MISSING_VALUES, "N/A", "?", "-", "--", "./.", ".|.", "-/-"]
+UNTYPED = [*MISSING_VALUES, "N/A", "n/a", "?", "-", "--", "./.", ".|.", "-/-"]
 
 Positive = Annotated[float, Field(ge=1e-100, le=1e100)]
 Number = Annotated[float, Field(ge=-1e100, le=1e100)]

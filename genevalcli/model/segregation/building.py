@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from genevalcli.compiled import Floats
 from genevalcli.config.major_gene_conflicts import KEY
 from genevalcli.config.schema import Config
 from genevalcli.errors import SettingError
@@ -21,6 +22,7 @@ from genevalcli.model.segregation.form import (
 )
 
 DEGREES = {"free": None, "additive": 0.0, "dominant": 1.0, "recessive": -1.0}
+FEWEST_VALUES = 10
 
 
 def with_major_gene(
@@ -43,7 +45,8 @@ def with_major_gene(
 
     fit, weights = description.fixed.designs[0].least_squares, description.residual.weights
     roots = 1.0 if weights is None else np.sqrt(weights[:, 0])
-    departure = roots * fit.residuals(model.response[:, 0] / roots)
+    _refuse_scores(values := model.response[:, 0] / roots)
+    departure = roots * fit.residuals(values)
     mean = np.zeros(model.starts[len(model.fixed)])
     mean[description.fixed.equations[0]] = fit.solve(np.ones(len(departure)))
 
@@ -68,6 +71,16 @@ def with_major_gene(
         typings=typings,
     )
     return replace(model, major_gene=gene), description
+
+
+def _refuse_scores(values: Floats) -> None:
+    distinct = len(np.unique(values.round(9)))
+    if distinct < min(FEWEST_VALUES, len(values) / 4):
+        raise SettingError(
+            KEY,
+            f"the trait has only {distinct} different values, and such clusters would pass for "
+            f"genotypes. A major gene needs a measured trait with {FEWEST_VALUES} or more.",
+        )
 
 
 def _polygenic(model: Model, description: Description) -> int:

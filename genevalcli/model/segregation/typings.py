@@ -95,8 +95,8 @@ def _table(
         if not table.has(name):
             raise SettingError(SOURCE, table.no_such_column(name))
     animal = match_name(animal or first, table.header) or first
-    columns = source.column or [one for one in table.header if one != animal]
-    if not source.column and (len(columns) != 1 or not columns[0]):
+    columns = source.column or [one for one in table.header if one not in (animal, "")]
+    if not source.column and len(columns) != 1:
         raise SettingError(
             SOURCE,
             f"{table.name} must have a header and two columns, the animal and its genotype. "
