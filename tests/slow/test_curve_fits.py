@@ -86,11 +86,22 @@ def awkward_config(seed):
     return growth_config(pedigree, data, {"shape": shape})
 
 
+# These have 2.5 records an animal and SDs of 0.3. Left alone, their mature weights grow for ever.
+RUNAWAYS = (122, 151)
+
+
+@pytest.mark.parametrize("seed", RUNAWAYS)
+def test_a_search_that_runs_off_is_refused(seed):
+    with pytest.raises(genevalcli.InputError, match="ran off"):
+        genevalcli.run(awkward_config(seed))
+
+
 def test_awkward_fits_converge():
-    records = [genevalcli.run(awkward_config(seed)).run for seed in range(180)]
+    seeds = [seed for seed in range(180) if seed not in RUNAWAYS]
+    records = [genevalcli.run(awkward_config(seed)).run for seed in seeds]
     iterations = [one["iterations"] for one in records]
     print("\niterations", np.percentile(iterations, [50, 90, 100]))
-    assert [seed for seed, one in enumerate(records) if not one["converged"]] == []
+    assert [seed for seed, one in zip(seeds, records, strict=True) if not one["converged"]] == []
     assert np.median(iterations) <= 10
 
 

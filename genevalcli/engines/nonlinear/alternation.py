@@ -12,6 +12,7 @@ from genevalcli.compiled import Floats
 from genevalcli.engines.modes.solvers import Direct
 from genevalcli.engines.nonlinear.linearising import Stages
 from genevalcli.engines.nonlinear.posterior import CurvePosterior
+from genevalcli.engines.nonlinear.refusals import refuse_runaway
 from genevalcli.engines.reml.fitting import (
     RemlOptions,
     search_state,
@@ -48,6 +49,7 @@ class Alternation(Search):
         start = posterior.best_start(point.solution, self._effects)
         steps = posterior.climb(Direct(likelihood.equations, allowed), start, ready=True)
         *_, self.mode = islice(steps, MOST_STEPS)
+        refuse_runaway(self._stages.model, self.mode.place.theta)
         self._effects = point.system.effects(self.mode.place.solution)
         likelihood.restate(self.mode.place.linear)
         return likelihood.evaluate(point.theta)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from genevalcli.compiled import Floats2
 from genevalcli.engines.nonlinear.linearising import Stages
 from genevalcli.equations.design import design_matrix
 from genevalcli.errors import InputError, listing
@@ -13,6 +14,14 @@ from genevalcli.linalg.rank import LeastSquares
 from genevalcli.model.form import Model
 
 REMEDY = "Remove such an effect, make it random, or limit it to some parameters with `traits`."
+RAN_OFF = (
+    "The curve's parameters ran off to where the records no longer determine them, as a mature "
+    "size does if growth has not yet slowed. Try fewer parameters, make one `common`, or use "
+    "`method: gibbs`, which does not linearise. The cause may also be a fixed effect or a group "
+    f"that few records bear on. {REMEDY}"
+)
+# In starting SDs between subjects: how far the average subject may move from its starting curve.
+FURTHEST = 10
 
 
 def refuse_confounded(model: Model) -> None:
@@ -30,13 +39,15 @@ def refuse_confounded(model: Model) -> None:
         )
 
 
+def refuse_runaway(model: Model, theta: Floats2) -> None:
+    """Where records say little, a wider variance and a further mean can feed each other."""
+    if np.abs(theta - model.response).mean(axis=0).max() > FURTHEST:
+        raise InputError(RAN_OFF)
+
+
 @contextmanager
 def refusing_runaways() -> Iterator[None]:
     try:
         yield
     except np.linalg.LinAlgError:
-        raise InputError(
-            "The curve's parameters ran off to where the records no longer determine them, as a "
-            "mature size does if growth has not yet slowed. Try a curve with fewer parameters. The "
-            f"cause may also be a fixed effect or a group that few records bear on. {REMEDY}"
-        ) from None
+        raise InputError(RAN_OFF) from None
