@@ -90,6 +90,12 @@ def test_a_clear_gene_is_found_beside_other_effects(tmp_path):
         genevalcli.run(plain)
 
 
+def test_no_gene_is_claimed_in_a_very_skewed_trait():
+    results = genevalcli.run(config(None, 100, data=RECORDS.assign(y=np.exp(RECORDS.y / 3))))
+    assert results.run["major_gene"]["evidence"]["verdict"] == "skewed"
+    assert "Transform it" in repr(results)
+
+
 def test_typings_keep_their_labels_and_a_wrong_one_is_named():
     genotypes = np.array(["n/n", "N/n", "N/N"], object)[COPIES]
     wrong = next(i for i in range(8, 99) if COPIES[i] == COPIES[DAM[i]] == 0 <= DAM[i])

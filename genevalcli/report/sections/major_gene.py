@@ -18,8 +18,11 @@ def major_gene(run: Run) -> Section | None:
     sentences, animals = gene_sentences(found), run.tables["genotype_probabilities"]
     chances = np.column_stack([animals[f"p_{copies}"] for copies in range(3)])
     doubtful = found["evidence"] and found["evidence"]["verdict"] != "strong"
-    blocks = [Gallery([*_draws(run), _carriers(chances)]), _sires(run, chances, found["genotypes"])]
-    return Section("Major gene", [" ".join(sentences), *blocks], sentences[:1] * bool(doubtful))
+    plots = Gallery([*_draws(run), _carriers(chances)])
+    sires = _sires(run, chances, found["genotypes"])
+    return Section(
+        "Major gene", [" ".join(sentences), plots, sires], sentences[:1] * bool(doubtful)
+    )
 
 
 def _draws(run: Run) -> list[Figure]:

@@ -22,6 +22,8 @@ from genevalcli.results.segregation.quantities import PRESENT
 TABLE = "genotype_probabilities"
 # Kass and Raftery's (1995) limits for strong evidence, and for any worth a mention.
 STRONG, SLIGHT = 20, 3
+# Of the records, as the rivals fit it. Beyond this they fit badly, and a gene takes up the rest.
+MOST_SKEWNESS = 1.5
 UNNAMED_ALLELES = ("A", "B")
 
 
@@ -123,9 +125,15 @@ def _evidence(gene: MajorGene, rows: dict[str, dict[str, Any]], fit: Fit) -> dic
     factor = chance / (1 - chance) / prior_odds
     log_error = error / (chance * (1 - chance)) if error and not bound else None
     verdict = "strong" if factor >= STRONG else "weak" if factor >= SLIGHT else "none"
+    skew, curvature = fit.variances.named[NAME][..., [SKEW, CURVATURE]].mean(axis=(0, 1))
+    strained = not gene.typings and abs(skew + 3 * curvature) > MOST_SKEWNESS
+    if strained and (verdict != "none" or bound == "lower"):
+        verdict = "skewed"
+    elif not fit.converged:
+        verdict = "unknown"
     return {
         "bayes_factor": factor,
         "bound": bound,
         "log_error": log_error,
-        "verdict": verdict if fit.converged else "unknown",
+        "verdict": verdict,
     }

@@ -7,6 +7,7 @@ VERDICTS = {
     "strong": "There is strong evidence of {}.",
     "weak": "The evidence of {} is too weak to act on.",
     "none": "There is no evidence of {}.",
+    "skewed": "The trait is too skewed to judge the evidence of {}. Transform it, as by its log.",
     "unknown": "The chains are too short to judge the evidence of {}.",
 }
 BOUNDS = {"lower": "over ", "upper": "under ", None: ""}
@@ -33,8 +34,8 @@ def gene_sentences(found: dict[str, Any]) -> list[str]:
         ]
         if evidence["verdict"] in ("weak", "none"):
             sentences.append("Its estimates average over draws with and without an effect.")
-            if not found["typed"]:
-                sentences.append("Do not select on the genotype probabilities.")
+        if evidence["verdict"] != "strong" and not found["typed"]:
+            sentences.append("Do not select on the genotype probabilities.")
     if found["typed"]:
         counting = f"are those of allele {allele}; animals typed: {found['typed']:,}"
     else:
