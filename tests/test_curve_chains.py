@@ -300,6 +300,44 @@ def test_requests_and_reweighting_use_the_draws_of_both_stages(tmp_path, monkeyp
         reweight(tmp_path, {"animal": "flat"})
 
 
+def test_values_along_the_curve_follow_from_the_draws(monkeypatch):
+    """A wave's moments over normal parameters have closed forms."""
+    monkeypatch.setattr(pilot, "MOST_FITS", 1)
+    priors = [{"prior": {"scale": one, "df": 30}} for one in (GENETIC, INDIVIDUAL)]
+    config = waves().config({"iterations": 30, "burn_in": 5, "thin": 1}, *priors)
+    drawn = genevalcli.run(config, overrides=["gibbs.draws_of=a3"]).animal_draws
+    config["model"]["traits"][0]["curve"]["at"] = [2]
+    results = genevalcli.run(config)
+
+    def at_two(draws):
+        """The curve's mean and variance, its average slope in p, and the genetic variance."""
+        genetic, own = (
+            np.array([draws[f"variance:{effect}:{name}"] for name in ("a", "a:p", "p")])
+            for effect in ("animal", "pe")
+        )
+        (a, shared, p), phase = genetic + own, 2 + draws["mean:curve:p"]
+        wave, slope = 3 * np.exp(-p / 2) * np.array([np.sin(phase), np.cos(phase)])
+        total = a + 2 * shared * slope + 4.5 * (1 - np.cos(2 * phase) * np.exp(-2 * p)) - wave**2
+        heritable = genetic[0] + 2 * genetic[1] * slope + genetic[2] * slope**2
+        return draws["mean:curve:a"] + wave, total, slope, heritable
+
+    mean, total, _, heritable = at_two(results.samples)
+    share = heritable / (total + results.samples["variance:residual:y"])
+    rows = results.curves.query("time1 == 2 == time2").set_index(["parameter", "effect"])
+    keys = ("mean", "curve"), ("variance", "curve"), ("heritability", "animal")
+    for key, draws in zip(keys, (mean, total, share), strict=True):
+        found = rows.estimate[key], rows.se[key]
+        assert_allclose(found, [np.mean(draws), np.std(draws, ddof=1)], rtol=5e-3)
+
+    estimates = results.samples.mean()
+    estimates["mean:curve:p"] = results.samples["mean:curve:p"].median()
+    values = drawn.value_a + drawn.value_p * at_two(estimates)[2]
+    row = results.breeding_values.set_index("animal").loc["a3"]
+    assert_allclose([row.ebv_y_at_2, row.se_y_at_2], [values.mean(), values.std()], rtol=1e-3)
+    own = results.individual_curves
+    assert_allclose(own.y_at_2, own.a + 3 * np.sin(2 + own.p))
+
+
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
