@@ -73,8 +73,8 @@ def loosen(families: Families, animals: Animals, locus: Locus, block: int) -> No
             child = np.int64(families.subtree_end[child])
         for at in range(families.record_starts[root], families.record_starts[root + 1]):
             seen += animals.precisions[at] * families.loading[at] ** 2
-        give[root, 1], give[root, 2] = slope / locus.polygenic, stiffness / locus.polygenic
-        give[root, 0] = 0.0 if firm else seen / (seen + give[root, 2])
+        give[span, 1], give[span, 2] = slope / locus.polygenic, stiffness / locus.polygenic
+        give[span, 0] = 0.0 if firm else seen / (seen + give[span, 2])
 
 
 @inner
@@ -82,8 +82,8 @@ def shift_block(families: Families, animals: Animals, block: int, shift: float) 
     """It clears `follows` and `give`."""
     for span in range(families.block_starts[block], families.block_starts[block + 1]):
         root = families.spans[span, 0]
-        animals.follows[root] *= 1 - animals.give[root, 0]
-        animals.give[root, 0] = 0.0
+        animals.follows[root] *= 1 - animals.give[span, 0]
+        animals.give[span, 0] = 0.0
         for i in range(root, families.spans[span, 1]):
             change, animals.follows[i] = shift * animals.follows[i], 0.0
             animals.polygenic[i] += change

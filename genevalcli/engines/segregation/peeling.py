@@ -43,10 +43,12 @@ class Animals(NamedTuple):
     net: Floats  # by record: the response less every effect but the animal's
     change: Floats  # by record: what the curve adds to it
     follows: Floats  # the share of a shift in a block's head that each animal takes; otherwise 0
-    # By root of a span: the share of a change in its total that its polygenic value takes back,
+    # By span, for its root: the share of a change in its total that its polygenic value takes back,
     # otherwise 0; and the slope and the curvature of the log prior in that value.
     give: Floats2
-    evidence: Floats3  # by option, animal and copies: the chance of all that is in its subtree
+    # By option, animal and copies: the chance of all that is in its subtree. A block's animals take
+    # the first rows, which stay in cache.
+    evidence: Floats3
     parts: Floats
     errors: Floats  # by record
     precisions: Floats
@@ -85,13 +87,13 @@ def parent_average(families: Families, values: Floats, animal: int) -> float:
 
 @helper
 def _given_way(
-    animals: Animals, locus: Locus, root: int, shift: float, copies: int
+    animals: Animals, locus: Locus, span: int, root: int, shift: float, copies: int
 ) -> tuple[float, float]:
     """The genotype's value less what the polygenic one takes back, and the log prior of that."""
     give, value = animals.give, locus.values[copies]
     change = value - locus.values[animals.copies[root]] + shift * animals.follows[root]
-    back = give[root, 0] * change
-    return value - back, -back * (give[root, 1] + give[root, 2] * back / 2)
+    back = give[span, 0] * change
+    return value - back, -back * (give[span, 1] + give[span, 2] * back / 2)
 
 
 @inner
@@ -109,7 +111,7 @@ def peel(
     It lacks the residuals' scales. Polygenic values are taken to have followed a `shift`.
     """
     logged, product, p, table = 0.0, 1.0, locus.frequency, density.table
-    unknown, one = np.uint64(len(families.level)), np.uint64(1)
+    unknown, one, filled = np.uint64(len(families.level)), np.uint64(1), np.uint64(0)
     for span in range(families.block_starts[block], families.block_starts[block + 1]):
         start, end = np.uint64(families.spans[span, 0]), np.uint64(families.spans[span, 1])
         for i in range(start, end):
@@ -117,10 +119,10 @@ def peel(
             e0, e1 = families.typing_chances[seen, 0], families.typing_chances[seen, 1]
             e2 = families.typing_chances[seen, 2]
             low, middle, high = locus.values[0], locus.values[1], locus.values[2]
-            if i == start and animals.give[i, 0]:
-                low, x0 = _given_way(animals, locus, i, shift, 0)
-                middle, x1 = _given_way(animals, locus, i, shift, 1)
-                high, x2 = _given_way(animals, locus, i, shift, 2)
+            if i == start and animals.give[span, 0]:
+                low, x0 = _given_way(animals, locus, span, i, shift, 0)
+                middle, x1 = _given_way(animals, locus, span, i, shift, 1)
+                high, x2 = _given_way(animals, locus, span, i, shift, 2)
                 x = max(x0, x1, x2)
                 e0, e1, e2 = e0 * math.exp(x0 - x), e1 * math.exp(x1 - x), e2 * math.exp(x2 - x)
                 logged += x
@@ -150,14 +152,15 @@ def peel(
             if families.is_pivot[i]:
                 copies = animals.copies[i]
                 e0, e1, e2 = e0 * (copies == 0), e1 * (copies == 1), e2 * (copies == 2)
-            evidence[i, 0], evidence[i, 1], evidence[i, 2] = e0, e1, e2
+            evidence[filled, 0], evidence[filled, 1], evidence[filled, 2] = e0, e1, e2
+            filled += one
 
         for back in range(end - start):
-            i = end - one - np.uint64(back)
+            i, row = end - one - np.uint64(back), filled - one - np.uint64(back)
             first, parent = from_parent(families, animals, i, 0, p), families.parents[i, 1]
             # The chance of the subtree, if the second parent passes on no copy, and if one.
-            without = (1 - first) * evidence[i, 0] + first * evidence[i, 1]
-            with_one = (1 - first) * evidence[i, 1] + first * evidence[i, 2]
+            without = (1 - first) * evidence[row, 0] + first * evidence[row, 1]
+            with_one = (1 - first) * evidence[row, 1] + first * evidence[row, 2]
             within = (parent >= start) & (not families.is_pivot[parent])
             second = from_parent(families, animals, i, 1, p)
             second = 0.5 if within else second
@@ -168,7 +171,7 @@ def peel(
                     return -np.inf
                 logged, product = logged + math.log(product), 1.0
             # A root's message goes to a row of zeros, which is faster than a branch.
-            target, inverse = np.uint64(parent) if within else unknown, 1 / total
+            target, inverse = row - (i - np.uint64(parent)) if within else unknown, 1 / total
             for copies in range(3):
                 second = gamete(families, i, 1, copies, p)
                 evidence[target, copies] *= ((1 - second) * without + second * with_one) * inverse
@@ -185,17 +188,19 @@ def draw_down(
     generator: np.random.Generator,
 ) -> None:
     """Draw the genotypes that `peel` summed out."""
+    filled = np.uint64(0)
     for span in range(families.block_starts[block], families.block_starts[block + 1]):
         root = families.spans[span, 0]
         before = locus.values[animals.copies[root]]
         for i in range(root, families.spans[span, 1]):
+            row, filled = filled, filled + np.uint64(1)
             if families.is_pivot[i]:
                 continue
             first = from_parent(families, animals, i, 0, locus.frequency)
             second = from_parent(families, animals, i, 1, locus.frequency)
-            none = (1 - first) * (1 - second) * evidence[i, 0]
-            one = (first * (1 - second) + second * (1 - first)) * evidence[i, 1]
-            two = first * second * evidence[i, 2]
+            none = (1 - first) * (1 - second) * evidence[row, 0]
+            one = (first * (1 - second) + second * (1 - first)) * evidence[row, 1]
+            two = first * second * evidence[row, 2]
             total = none + one + two
             point = generator.random() * total
             animals.copies[i] = np.int64(point >= none) + np.int64(
@@ -204,7 +209,7 @@ def draw_down(
             animals.chances[i, 0], animals.chances[i, 1] = none / total, one / total
             animals.chances[i, 2] = two / total
         change = locus.values[animals.copies[root]] - before
-        animals.polygenic[root] -= animals.give[root, 0] * change
+        animals.polygenic[root] -= animals.give[span, 0] * change
 
 
 @kernel

@@ -78,7 +78,7 @@ class GeneSampler(Sampler):
             polygenic=np.zeros(size), chances=np.zeros((count, 3)), net=np.zeros(records),
             change=np.zeros(records), follows=np.zeros(size), evidence=np.zeros((3, count + 1, 3)),
             parts=np.zeros(PARTS), errors=np.zeros(records), precisions=np.zeros(records),
-            give=np.zeros((count, 3)),
+            give=np.zeros((len(families.spans), 3)),
             line=np.zeros((3, len(families.pivots)), np.uint32), within=np.zeros(count, bool),
         )  # fmt: skip
         self._guide = Guide(*np.zeros((4, count + 1)))

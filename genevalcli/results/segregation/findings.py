@@ -22,8 +22,8 @@ from genevalcli.results.segregation.quantities import PRESENT
 TABLE = "genotype_probabilities"
 # Kass and Raftery's (1995) limits for strong evidence, and for any worth a mention.
 STRONG, SLIGHT = 20, 3
-# Of the records, as the rivals fit it. Beyond this they fit badly, and a gene takes up the rest.
-MOST_SKEWNESS = 1.5
+# Where the rivals are clearly beyond these, a gene can take up whatever they fit badly.
+TRUSTED = {SKEW: 1.0, CURVATURE: 0.1}
 UNNAMED_ALLELES = ("A", "B")
 
 
@@ -125,8 +125,11 @@ def _evidence(gene: MajorGene, rows: dict[str, dict[str, Any]], fit: Fit) -> dic
     factor = chance / (1 - chance) / prior_odds
     log_error = error / (chance * (1 - chance)) if error and not bound else None
     verdict = "strong" if factor >= STRONG else "weak" if factor >= SLIGHT else "none"
-    skew, curvature = fit.variances.named[NAME][..., [SKEW, CURVATURE]].mean(axis=(0, 1))
-    strained = not gene.typings and abs(skew + 3 * curvature) > MOST_SKEWNESS
+    draws = fit.variances.named[NAME].T
+    strained = not gene.typings and any(
+        abs(draws[place].mean()) > max(most, 2 * draws[place].std())
+        for place, most in TRUSTED.items()
+    )
     if strained and (verdict != "none" or bound == "lower"):
         verdict = "skewed"
     elif not fit.converged:
