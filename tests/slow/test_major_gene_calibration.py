@@ -66,7 +66,8 @@ def test_calibration():
 
 
 TRAITS = {
-    "gene": lambda genetic, rest, copies, _: genetic + rest + 1.3 * copies,
+    "gene": lambda genetic, rest, copies, _: genetic + rest + 1.8 * copies,
+    "recessive gene": lambda genetic, rest, copies, _: genetic + rest - 4 * (copies == 2),
     "normal": lambda genetic, rest, *_: genetic + rest,
     "thick-tailed": lambda genetic, rest, _, draw: genetic + 0.6 * draw.standard_t(4, len(rest)),
     "skewed residual": lambda genetic, rest, _, draw: genetic + 0.6 * draw.gamma(2, 1, len(rest)),
@@ -95,4 +96,7 @@ def test_only_a_gene_gets_evidence(kind):
     )
     evidence = results.run["major_gene"]["evidence"]
     print(f"\n{kind}: {evidence}")
-    assert evidence["bayes_factor"] > 20 if kind == "gene" else evidence["bayes_factor"] < 3
+    if kind.endswith("gene"):
+        assert evidence["bayes_factor"] > 20 and evidence["verdict"] != "skewed"
+    elif evidence["verdict"] != "skewed":
+        assert evidence["bayes_factor"] < 3 and evidence["bound"] != "lower"

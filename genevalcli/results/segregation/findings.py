@@ -22,8 +22,8 @@ from genevalcli.results.segregation.quantities import PRESENT
 TABLE = "genotype_probabilities"
 # Kass and Raftery's (1995) limits for strong evidence, and for any worth a mention.
 STRONG, SLIGHT = 20, 3
-# Where the rivals are clearly beyond these, a gene can take up whatever they fit badly.
-TRUSTED = {SKEW: 1.0, CURVATURE: 0.1}
+# Where the rivals clearly give more skewness than this, a gene can take up what they fit badly.
+MOST_SKEWNESS = 0.4
 UNNAMED_ALLELES = ("A", "B")
 
 
@@ -111,6 +111,14 @@ def _prior(gene: MajorGene) -> dict[str, Any]:
     }
 
 
+def _is_skewed(fit: Fit) -> bool:
+    """The two rivals can stand in for each other, or cancel, so both sum and curve count."""
+    draws = fit.variances.named[NAME].T
+    of_curve = 3 * draws[CURVATURE]
+    parts = of_curve, of_curve + draws[SKEW]
+    return any(abs(one.mean()) > max(MOST_SKEWNESS, 2 * one.std()) for one in parts)
+
+
 def _evidence(gene: MajorGene, rows: dict[str, dict[str, Any]], fit: Fit) -> dict[str, Any] | None:
     """The Bayes factor is the odds that a draw has the gene, over its prior odds."""
     if PRESENT not in rows:
@@ -125,12 +133,7 @@ def _evidence(gene: MajorGene, rows: dict[str, dict[str, Any]], fit: Fit) -> dic
     factor = chance / (1 - chance) / prior_odds
     log_error = error / (chance * (1 - chance)) if error and not bound else None
     verdict = "strong" if factor >= STRONG else "weak" if factor >= SLIGHT else "none"
-    draws = fit.variances.named[NAME].T
-    strained = not gene.typings and any(
-        abs(draws[place].mean()) > max(most, 2 * draws[place].std())
-        for place, most in TRUSTED.items()
-    )
-    if strained and (verdict != "none" or bound == "lower"):
+    if (verdict != "none" or bound == "lower") and not gene.typings and _is_skewed(fit):
         verdict = "skewed"
     elif not fit.converged:
         verdict = "unknown"
