@@ -12,8 +12,8 @@ from series import GENETIC, Series
 
 import genevalcli
 from genevalcli.engines import gibbs_costs
+from genevalcli.engines.gibbs import trading
 from genevalcli.engines.gibbs.moves import Turn
-from genevalcli.engines.serial import trading
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 PRIOR = {"scale": 1, "df": 6}

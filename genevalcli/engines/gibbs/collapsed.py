@@ -21,6 +21,7 @@ from genevalcli.engines.gibbs.records import RecordLikelihood
 from genevalcli.engines.gibbs.sampler import Draws, stacked
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.gibbs.targets import IntegratedEffects, Visit, Whitened
+from genevalcli.engines.gibbs.trading import Trading, traded_pairs
 from genevalcli.engines.tallies.requests import aside
 from genevalcli.equations.direct import DirectEquations
 
@@ -51,6 +52,8 @@ class Collapsed(Blocked):
             self._integrated = Turn(proposal)
         elif entries and (heavy or self.model.first_stage or proposal.looseness > LOOSEST_WHITENED):
             self._integrated = Step(proposal, entries)
+        if self._integrated and (pairs := traded_pairs(scheme)):
+            self._integrated = Trading(self._integrated, pairs)
         self._rounds = np.zeros(1, np.int64)  # since the burn-in
 
     def arrays(self) -> dict[str, np.ndarray]:

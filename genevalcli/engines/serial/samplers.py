@@ -19,7 +19,6 @@ from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.gibbs.targets import Visit
 from genevalcli.engines.gibbs_costs import SERIAL_SWEEPS
 from genevalcli.engines.serial.steps import drawn_given_squares, move_serial
-from genevalcli.engines.serial.trading import Trading, traded_pairs
 from genevalcli.equations.design import Design
 from genevalcli.model.form import SERIAL
 
@@ -98,11 +97,6 @@ class SerialBlocked(_Whitening, Blocked):
 
 class SerialCollapsed(_Whitening, Collapsed):
     """The values move with the variances, and with the effects integrated out."""
-
-    def __init__(self, scheme: Scheme, generator: np.random.Generator) -> None:
-        super().__init__(scheme, generator)
-        if self._integrated and (pairs := traded_pairs(scheme)):
-            self._integrated = Trading(self._integrated, pairs)
 
     def point(self) -> Floats:
         return self.scheme.coordinates.of(self.state.matrices, self.thresholds, self.values)
