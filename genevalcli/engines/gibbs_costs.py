@@ -145,7 +145,7 @@ def _with_serial(model: Model, sampler: str, analysis: Analysis | None) -> Pace:
 
 def curve_sweeps(model: Model) -> int:
     """Single-site sweeps in a round. Beside its other steps they are cheap, more so if small."""
-    return int(min(3 + 15_000 / model.starts[-1], 10))
+    return int(min(3 + 15_000 / model.starts[-1], 50))
 
 
 def _with_curves(model: Model, first: Model, sampler: str, analysis: Analysis | None) -> Pace:
