@@ -209,12 +209,16 @@ def test_an_animal_can_have_several_curves():
 def test_the_residual_at_each_time_enters_heritability():
     classes = {"variance": {"0": 50, "1": 200}, "by": "late"}
     trend = {"variance": 80, "sd": {"column": "age", "at": 100, "slope": 0.002}}
-    data = DATA.assign(late=1 * (DATA.age > 300))
-    for residual, expected in (classes, [50, 200]), (trend, [80, 80 * np.exp(1.4)]):
+    power = {"variance": 80, "sd": {"column": "log_age", "at": float(np.log(100)), "slope": 0.5}}
+    data = DATA.assign(late=1 * (DATA.age > 300), log_age=np.log(DATA.age))
+    cases = (classes, [50, 200]), (trend, [80, 80 * np.exp(1.4)]), (power, [80, 360])
+    for residual, expected in cases:
         results = genevalcli.run(blup(data=data, residual=residual))
         total = along(results, "phenotypic_variance", "phenotypic").estimate
         left = total - along(results, "variance", "curve").estimate
-        assert [left[100, 100], left[450, 450]] == pytest.approx(expected)
+        assert [left[100, 100], left[450, 450]] == pytest.approx(
+            expected, 1e-3 if residual is power else 1e-6
+        )
 
 
 def test_odd_records_and_odd_subjects_are_weighted_down():

@@ -280,9 +280,13 @@ class Formulas:
         serial = self.model.residual.serial
         if not (serial and serial.trend):
             return 1.0
-        along = self.timeline and self.timeline.column.casefold() == serial.trend.column.casefold()
         values = serial.start if self.serial is None else self.serial
-        return serial.variance_ratio(values, times[0] if times and along else None)
+        return serial.variance_ratio(values, self._trend_at.get(times[0]) if times else None)
+
+    @cached_property
+    def _trend_at(self) -> dict[float, float]:
+        trend = self.model.residual.serial and self.model.residual.serial.trend
+        return self.timeline.following(trend.column, trend.times) if trend and self.timeline else {}
 
     def _residual_classes(self, trait: int, time: float | None = None) -> list[tuple[int, str]]:
         """The classes with records of a trait, and the ending that marks each in a name."""

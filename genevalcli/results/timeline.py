@@ -17,6 +17,7 @@ class Timeline:
     column: str
     points: Floats
     classes: dict[tuple[int, float], list[int]]  # by trait and point
+    times: Floats  # by record
 
     @classmethod
     def of(cls, description: Description) -> "Timeline | None":
@@ -49,4 +50,14 @@ class Timeline:
             for point in points:
                 gaps = np.maximum(np.maximum(low - point, point - high), 0)
                 classes[trait, point] = np.flatnonzero(gaps == gaps.min()).tolist()
-        return cls(column, points, classes)
+        return cls(column, points, classes, times)
+
+    def following(self, column: str, values: Floats) -> dict[float, float]:
+        """By point, the value of a column of the records, if time decides it as it does a log."""
+        at = self.points
+        if column.casefold() != self.column.casefold():
+            distinct, first, place = np.unique(self.times, return_index=True, return_inverse=True)
+            if (values != values[first][place]).any():
+                return {}
+            at = np.interp(at, distinct, values[first])
+        return dict(zip(self.points, at, strict=True))
