@@ -13,6 +13,8 @@ from typing import Any
 
 import numba
 
+from genevalcli.version import VERSION
+
 BESIDE_SOURCE = Path(__file__).parent / "__pycache__"
 # A process that has compiled for longer than this may be suspended, so the others go ahead.
 LONGEST_WAIT = 300
@@ -31,10 +33,11 @@ def cache_folder() -> Path | None:
 
 
 def enable_caching(dispatcher: Any) -> None:
+    """numba notices a change to a kernel's own file, but not to the helpers compiled into it."""
     if not (folder := cache_folder()):
         return
     before = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = "" if folder == BESIDE_SOURCE else str(folder)
+    numba.config.CACHE_DIR = str(folder / f"kernels-{VERSION}")
     try:
         with suppress(RuntimeError):  # This kernel's own folder cannot be written.
             dispatcher.enable_caching()

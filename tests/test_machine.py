@@ -92,3 +92,18 @@ def test_kernels_are_kept_in_the_first_folder_that_is_writable_and_safe(tmp_path
     private.rmdir()
     private.symlink_to(tmp_path / ".cache")
     assert choose() is None
+
+
+def test_a_version_never_loads_the_kernels_of_another(tmp_path, monkeypatch):
+    def increment(value):
+        return value + 1
+
+    monkeypatch.setattr(kernel_cache, "cache_folder", lambda: tmp_path)
+    loaded = []
+    for version in "1.0", "1.0", "1.1":
+        monkeypatch.setattr(kernel_cache, "VERSION", version)
+        dispatcher = kernel_cache.numba.njit(increment)
+        kernel_cache.enable_caching(dispatcher)
+        assert dispatcher(1) == 2
+        loaded.append(bool(dispatcher.stats.cache_hits))
+    assert loaded == [False, True, False]

@@ -187,8 +187,8 @@ def test_many_first_runs_of_a_read_only_install_without_a_home(old, tmp_path):
     assert "Compiling" not in run_together("g")
 
     # A power cut can leave a file of the cache empty.
-    next(tmp_path.glob("geneval-kernels-*/*/design._apply*.nbi")).write_bytes(b"")
-    next(tmp_path.glob("geneval-kernels-*/*/direct._scatter*.nbc")).write_bytes(b"")
+    next(tmp_path.glob("geneval-kernels-*/*/*/design._apply*.nbi")).write_bytes(b"")
+    next(tmp_path.glob("geneval-kernels-*/*/*/direct._scatter*.nbc")).write_bytes(b"")
     run_together("h")
     run_together("i")
     assert "Compiling" not in run_together("j")
