@@ -10,10 +10,10 @@ from scipy import stats
 
 import genevalcli
 from genevalcli.chains.diagnostics import mixing, statistics
+from genevalcli.chains.odds import counted_factor
 from genevalcli.errors import InputError
 from genevalcli.qtl import reading
 from genevalcli.qtl.bayes import mapping
-from genevalcli.qtl.bayes.evidence import counted_factor
 
 pytestmark = pytest.mark.filterwarnings("ignore::genevalcli.ConvergenceWarning")
 LONG = {"chains": 2, "iterations": 10_100, "burn_in": 100, "thin": 2}

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from genevalcli.chains.chain import Parameters, Stretch
+from genevalcli.chains.odds import counted_factor
 from genevalcli.chains.pool import Pool
 from genevalcli.chains.running import Course, deadline_of, first_stretch, run_chains
 from genevalcli.checkpoints import Checkpoints
@@ -16,7 +17,7 @@ from genevalcli.config.schema import Config
 from genevalcli.engines.costs import Cost
 from genevalcli.machine import require_memory
 from genevalcli.qtl.bayes.draws import Draws
-from genevalcli.qtl.bayes.evidence import against_none, counted_factor
+from genevalcli.qtl.bayes.evidence import against_none
 from genevalcli.qtl.bayes.layout import Layout
 from genevalcli.qtl.bayes.moves import JUMPS, LEAPS, MOVES
 from genevalcli.qtl.bayes.pilot import piloted_scores

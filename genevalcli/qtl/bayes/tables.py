@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from genevalcli.chains.diagnostics import statistics, summarise
+from genevalcli.chains.odds import Factor, counted_factor, error_of_mean
 from genevalcli.compiled import Floats, Longs
 from genevalcli.io.output import with_gaps
 from genevalcli.qtl.bayes.draws import Draws
-from genevalcli.qtl.bayes.evidence import Factor, counted_factor, error_of_mean
 from genevalcli.qtl.bayes.traits import number_prior
 from genevalcli.results.qtl_posterior_summary import sample_name
 from genevalcli.results.variance_tables import samples_table

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from genevalcli.chains.odds import FEWEST_VISITS, counted_factor
 from genevalcli.engines.fit import Estimates, Fit
 from genevalcli.errors import counted, listing
 from genevalcli.model.building import Description
@@ -37,7 +38,6 @@ def add_findings(
     gene = model.major_gene
     assert gene
     tables[TABLE] = table = _animals(gene, description, fit)
-    rows = [row for row in tables["genetic_parameters"].to_pylist() if row["effect"] == NAME]
     rivals = {
         "thick tails": model.residual.covariances[0].tails,
         "a skewed residual": gene.held.get(SKEW) != 0,
@@ -49,7 +49,7 @@ def add_findings(
         "typed": 0,
         "allowed_for": [name for name, used in rivals.items() if used],
         "prior": _prior(gene),
-        "evidence": _evidence(gene, {row["parameter"]: row for row in rows}, fit),
+        "evidence": _evidence(gene, fit, tables),
     }
     if gene.typings:
         own["typed"] = len(table) - table["typed"].null_count
@@ -119,19 +119,18 @@ def _is_skewed(fit: Fit) -> bool:
     return any(abs(one.mean()) > max(MOST_SKEWNESS, 2 * one.std()) for one in parts)
 
 
-def _evidence(gene: MajorGene, rows: dict[str, dict[str, Any]], fit: Fit) -> dict[str, Any] | None:
+def _evidence(gene: MajorGene, fit: Fit, tables: dict[str, pa.Table]) -> dict[str, Any] | None:
     """The Bayes factor is the odds that a draw has the gene, over its prior odds."""
-    if PRESENT not in rows:
+    rows = [row for row in tables["genetic_parameters"].to_pylist() if row["effect"] == NAME]
+    if not any(row["parameter"] == PRESENT for row in rows):
         return None
-    chance, error = rows[PRESENT]["estimate"], rows[PRESENT]["mcse"]
-    prior_odds, bound = gene.chance_present / (1 - gene.chance_present), None
-    if chance in (0, 1):
-        # What was never seen in n independent draws has a chance under 3/n, with 95% confidence.
-        sizes = [row["ess"] for row in rows.values() if row["ess"]]
-        unseen = min(3 / min(sizes, default=1), 0.5)
-        chance, bound = (1 - unseen, "lower") if chance else (unseen, "upper")
-    factor = chance / (1 - chance) / prior_odds
-    log_error = error / (chance * (1 - chance)) if error and not bound else None
+    samples = tables["samples"]
+    (name,) = (one for one in samples.column_names if one.startswith(f"{PRESENT}:"))
+    present = samples[name].to_numpy().reshape(samples["chain"][-1].as_py(), -1) > 0
+    # So few draws would bound nothing, and their verdict is `unknown` in any case.
+    size = max(min((row["ess"] for row in rows if row["ess"]), default=0), 2 * FEWEST_VISITS)
+    prior_odds = gene.chance_present / (1 - gene.chance_present)
+    factor, error, bound = counted_factor(present, ~present, prior_odds, size)
     verdict = "strong" if factor >= STRONG else "weak" if factor >= SLIGHT else "none"
     if (verdict != "none" or bound == "lower") and not gene.typings and _is_skewed(fit):
         verdict = "skewed"
@@ -140,6 +139,6 @@ def _evidence(gene: MajorGene, rows: dict[str, dict[str, Any]], fit: Fit) -> dic
     return {
         "bayes_factor": factor,
         "bound": bound,
-        "log_error": log_error,
+        "log_error": None if bound else error / factor,
         "verdict": verdict,
     }
