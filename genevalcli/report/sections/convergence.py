@@ -24,7 +24,7 @@ QUANTITIES = {
     "error": "Bound on the error",
     "step": "Next step, in standard errors",
 }
-MOST_POINTS, MOST_DOTTED = 400, 30
+MOST_POINTS, MOST_DOTTED, MOST_BARS = 400, 30, 100
 MOST_TRACED, SLOWEST, MOST_CHAINS, ALL_DRAWS = 18, 2, 5, 1200
 # Of heritabilities, variances and correlations, which are traced first.
 ORDER = ("heritability", VARIANCE, "correlation")
@@ -129,11 +129,18 @@ def _trace_and_density(samples: pa.Table, row: Row) -> tuple[Figure, Figure]:
     axes = Axis("Iteration", whole=True), Axis("Trace: a colour for each chain")
     trace = plot(title, *axes, marks, "The draws of each chain.", note=f"{note}.")
 
-    grid, density, _ = statistics().kde(draws[np.isfinite(draws)])
+    mean, low, high = (number(row[key]) for key in ("estimate", "lower", "upper"))
+    values = draws[np.isfinite(draws)]
+    if np.ptp(values) <= MOST_BARS and not (values % 1).any():
+        edges = np.arange(values.min() - 0.5, values.max() + 1)
+        marks = [Marks("bars", edges, np.histogram(values, edges)[0] / len(values))]
+        note = f"Mean {mean}; 95% from {low} to {high}."
+        axes = Axis("Value", whole=True), Axis("Posterior probability", [0])
+        return trace, plot(title, *axes, marks, "The posterior probabilities.", note=note)
+    grid, density, _ = statistics().kde(values)
     grid, density = (one[_evenly(len(grid), 128)] for one in (grid, density))
     inside = (grid >= row["lower"]) & (grid <= row["upper"])
     marks = [Marks("band", grid[inside], density[inside]), Marks("line", grid, density)]
-    mean, low, high = (number(row[key]) for key in ("estimate", "lower", "upper"))
     note = f"Mean {mean}; 95% (shaded) from {low} to {high}."
     axes = Axis("Value"), Axis("Posterior density", [0])
     return trace, plot(title, *axes, marks, "The posterior density.", note=note)
