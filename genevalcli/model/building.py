@@ -94,7 +94,9 @@ def build_model(
     inheritance, warnings = None, []
     if config.pedigree and records.pedigree:
         inheritance = known.inheritance if known else inheritance_in(config, records)
-        warnings += late_unknown_parents(records.pedigree, config.pedigree)
+        warnings += late_unknown_parents(
+            records.pedigree, config.pedigree, not config.model.major_gene
+        )
     if genotypes := records.genotypes:
         if inheritance and not known:
             from genevalcli.genomic.agreement import with_agreement

@@ -85,7 +85,9 @@ def base_of(
     return Base("metafounders", labels, of_parent, gamma)
 
 
-def late_unknown_parents(pedigree: Pedigree, source: PedigreeSource) -> list[str]:
+def late_unknown_parents(
+    pedigree: Pedigree, source: PedigreeSource, takes_groups: bool
+) -> list[str]:
     """A warning if many animals after the base lack a parent, and nothing accounts for it."""
     if source.groups or source.metafounders:
         return []
@@ -99,10 +101,11 @@ def late_unknown_parents(pedigree: Pedigree, source: PedigreeSource) -> list[str
     count = int((lacking & late).sum())
     if count < max(NOTABLE_COUNT, NOTABLE_SHARE * len(pedigree)):
         return []
+    remedy = f"Add `groups: {{by: {source.born or 'YEAR_COLUMN'}}}` under `pedigree`."
     return [
         f"{count:,} animals ({count / len(pedigree):.0%}) born after the base generations lack a "
         "parent, which is taken to be a base animal. Under selection that biases breeding values "
-        f"and heritability. Add `groups: {{by: {source.born or 'YEAR_COLUMN'}}}` under `pedigree`."
+        f"and heritability. {remedy if takes_groups else 'Fill in the parents that are known.'}"
     ]
 
 
