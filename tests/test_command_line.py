@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT
+from conftest import ROOT, slow
 from processes import GENEVAL, SAMPLE, SHORT_CHAINS, contents, settings
 
 import genevalcli
@@ -52,8 +52,13 @@ def test_a_run_writes_the_documented_files_and_the_api_agrees(geneval, tmp_path)
     assert {"read", "model", "fit", "write", "total"} <= set(record["seconds"])
 
 
+EXAMPLES = sorted((ROOT / "configs").glob("*.yaml"))
+
+
 @pytest.mark.parametrize(
-    "config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem
+    "config",
+    [slow(one) if one.stem == "major_gene" else one for one in EXAMPLES],
+    ids=lambda path: path.stem,
 )
 def test_every_example_runs_quietly(geneval, tmp_path, config):
     done = geneval("run", config, "--output", "out", "--quiet")
