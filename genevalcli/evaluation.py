@@ -21,17 +21,9 @@ from genevalcli.equations.parts import ranks_for
 from genevalcli.errors import counted
 from genevalcli.io.parking import parked
 from genevalcli.jobs import Clock, Done, checkpoint_identity
-from genevalcli.machine import (
-    release_memory,
-)
+from genevalcli.machine import release_memory
 from genevalcli.merit.publishing import Published
-from genevalcli.preparation import (
-    Prepared,
-    blup_options,
-    prepare,
-    reml_options,
-    unasked_files,
-)
+from genevalcli.preparation import Prepared, blup_options, prepare, reml_options, unasked_files
 from genevalcli.progress import recorded_courses
 from genevalcli.report.checks import with_checks
 from genevalcli.report.run import Run

@@ -12,9 +12,7 @@ from genevalcli.inference.markers.answers import MarkerAnalysis, marker_table_na
 from genevalcli.inference.posterior.answers import PosteriorAnswers, posterior_table_names
 from genevalcli.inference.requests import Inference
 from genevalcli.io.files import home_expanded
-from genevalcli.io.output import (
-    check_folder,
-)
+from genevalcli.io.output import check_folder
 from genevalcli.jobs import Clock
 from genevalcli.merit.publishing import INDEX_TABLE, Merit
 from genevalcli.model.building import Description, Known, build_model

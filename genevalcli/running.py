@@ -22,10 +22,7 @@ from genevalcli.io.output import (
     write_tables,
 )
 from genevalcli.jobs import Clock, Job, output_folder, thread_limit
-from genevalcli.machine import (
-    peak_memory,
-    peaks_of_other_ranks,
-)
+from genevalcli.machine import peak_memory, peaks_of_other_ranks
 from genevalcli.ranks import launched_ranks
 from genevalcli.report.writing import REPORT, report_html, write_report
 from genevalcli.results.collection import Results

@@ -4,15 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from genomic import dropped_calls, genotype_table
-from parameter_files import (
-    blupf90,
-    imported,
-    options,
-    random_group,
-    renumf90,
-    solved,
-    write,
-)
+from parameter_files import blupf90, imported, options, random_group, renumf90, solved, write
 from populations import random_pedigree
 
 import genevalcli

@@ -3,14 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from genomic import (
-    GENOMIC_PEDIGREES,
-    PLAIN,
-    GenomicScenario,
-    Herd,
-    blended,
-    vanraden,
-)
+from genomic import GENOMIC_PEDIGREES, PLAIN, GenomicScenario, Herd, blended, vanraden
 from numpy.testing import assert_allclose
 from populations import matrices_of
 

@@ -11,17 +11,11 @@ from typing import Any
 from genevalcli.checking import structure
 from genevalcli.checking.forecast import forecast_evaluation
 from genevalcli.config.loading import ConfigLike, LoadedConfig, load_config
-from genevalcli.engines.costs import (
-    Forecast,
-    results_cost,
-    what_would_fit,
-)
+from genevalcli.engines.costs import Forecast, results_cost, what_would_fit
 from genevalcli.grants import MEBIBYTE
 from genevalcli.jobs import Clock, output_folder, thread_limit
 from genevalcli.machine import available_memory, held_memory, peak_memory
-from genevalcli.preparation import (
-    prepare,
-)
+from genevalcli.preparation import prepare
 from genevalcli.results.priors import prior_record
 from genevalcli.results.record import run_counts
 

@@ -3,12 +3,7 @@
 from dataclasses import replace
 
 from genevalcli.engines.blup import forecast_blup
-from genevalcli.engines.costs import (
-    Cost,
-    Forecast,
-    diagonal_cost,
-    reml_cost,
-)
+from genevalcli.engines.costs import Cost, Forecast, diagonal_cost, reml_cost
 from genevalcli.engines.gibbs.sampling import forecast_gibbs
 from genevalcli.engines.modes.fitting import forecast_mode
 from genevalcli.engines.modes.laplace import forecast_laplace
@@ -18,11 +13,7 @@ from genevalcli.engines.reml.identification import identification
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import analyse_equations
 from genevalcli.equations.system import System
-from genevalcli.preparation import (
-    Prepared,
-    blup_options,
-    reml_options,
-)
+from genevalcli.preparation import Prepared, blup_options, reml_options
 
 # Rounds of REML that cost as much as tests, means or residuals, and as one variance's interval.
 INFERENCE_ROUNDS = 2

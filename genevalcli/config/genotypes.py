@@ -7,16 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from genevalcli.config.sources import MISSING_VALUES, SideFile
-from genevalcli.config.types import (
-    AnyCase,
-    Codes,
-    Count,
-    Name,
-    Rate,
-    Section,
-    Share,
-    TableFile,
-)
+from genevalcli.config.types import AnyCase, Codes, Count, Name, Rate, Section, Share, TableFile
 from genevalcli.config.unions import word_or
 
 

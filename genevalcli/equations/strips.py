@@ -11,13 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2, Indices, Indices2, Longs, Longs2, kernel
-from genevalcli.equations.places import (
-    Places,
-    crossing_levels,
-    is_dense,
-    is_opaque,
-    whole_root,
-)
+from genevalcli.equations.places import Places, crossing_levels, is_dense, is_opaque, whole_root
 from genevalcli.machine import granted_threads, in_parallel
 from genevalcli.model.form import Model, Term
 from genevalcli.model.relationship import SparseRows

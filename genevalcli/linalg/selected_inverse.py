@@ -3,16 +3,7 @@
 import numpy as np
 
 from genevalcli.compiled import Floats, Ints, Longs, helper, kernel
-from genevalcli.linalg.lapack import (
-    LEFT,
-    NON_UNIT,
-    PLAIN,
-    TRANSPOSED,
-    UPPER,
-    dgemm,
-    dpotri,
-    dtrsm,
-)
+from genevalcli.linalg.lapack import LEFT, NON_UNIT, PLAIN, TRANSPOSED, UPPER, dgemm, dpotri, dtrsm
 from genevalcli.linalg.panels import (
     MOST_CHUNK_ROWS,
     chunk_rows,

@@ -3,15 +3,7 @@
 import numpy as np
 
 from genevalcli.compiled import Floats, Floats2, helper, kernel
-from genevalcli.linalg.lapack import (
-    NON_UNIT,
-    PLAIN,
-    RIGHT,
-    TRANSPOSED,
-    UPPER,
-    dgemm,
-    dtrsm,
-)
+from genevalcli.linalg.lapack import NON_UNIT, PLAIN, RIGHT, TRANSPOSED, UPPER, dgemm, dtrsm
 from genevalcli.linalg.panels import dot, narrow_dot, narrow_row, panel_shape
 from genevalcli.linalg.small import add_row, short_loops
 from genevalcli.linalg.symbolic import NARROW, Supernodes

@@ -9,10 +9,7 @@ import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.config.schema import Config
-from genevalcli.model.covariances import (
-    CovariancePlan,
-    build_covariance,
-)
+from genevalcli.model.covariances import CovariancePlan, build_covariance
 from genevalcli.model.fixed import FixedEffects, fixed_effects
 from genevalcli.model.fixed_design import TraitDesign
 from genevalcli.model.form import Model

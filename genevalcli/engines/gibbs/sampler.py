@@ -13,11 +13,7 @@ from genevalcli.engines.gibbs.loadings import draw_loadings
 from genevalcli.engines.gibbs.plan import State, relatives
 from genevalcli.engines.gibbs.scheme import Scheme
 from genevalcli.engines.gibbs.single_site import sample
-from genevalcli.engines.gibbs.tails import (
-    draw_weights,
-    move_df,
-    starting_dfs,
-)
+from genevalcli.engines.gibbs.tails import draw_weights, move_df, starting_dfs
 from genevalcli.engines.gibbs_costs import stays_compiled
 from genevalcli.equations.system import System
 from genevalcli.model.weighting import root_of, with_level_weights

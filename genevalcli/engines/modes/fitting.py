@@ -20,12 +20,7 @@ from genevalcli.engines.costs import Cost, Forecast, require_fit
 from genevalcli.engines.fit import Estimates, Fit, Solutions, Variances
 from genevalcli.engines.modes.newton import JointPosterior, Round
 from genevalcli.engines.modes.records import StudentRecords
-from genevalcli.engines.modes.solvers import (
-    Direct,
-    Iterative,
-    with_precisions,
-    with_whitening,
-)
+from genevalcli.engines.modes.solvers import Direct, Iterative, with_precisions, with_whitening
 from genevalcli.equations.design import Design
 from genevalcli.equations.direct import DirectEquations
 from genevalcli.equations.system import System

@@ -17,12 +17,7 @@ from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.blup import BlupOptions
 from genevalcli.engines.costs import Cost, Forecast, require_fit
 from genevalcli.engines.fit import Fit, Variances
-from genevalcli.engines.modes.fitting import (
-    MOST_ROUNDS,
-    Curvature,
-    forecast_mode,
-    posterior_mode,
-)
+from genevalcli.engines.modes.fitting import MOST_ROUNDS, Curvature, forecast_mode, posterior_mode
 from genevalcli.engines.modes.newton import JointPosterior, carried_over
 from genevalcli.engines.modes.solvers import Direct
 from genevalcli.engines.reml.fitting import RemlOptions

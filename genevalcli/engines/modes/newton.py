@@ -9,12 +9,7 @@ import numpy as np
 
 from genevalcli.compiled import Floats, Floats2
 from genevalcli.engines.modes.records import LatentRecords, Quadratic, StudentRecords
-from genevalcli.engines.modes.solvers import (
-    Direct,
-    Iterative,
-    by_record,
-    with_precisions,
-)
+from genevalcli.engines.modes.solvers import Direct, Iterative, by_record, with_precisions
 from genevalcli.equations.design import Design
 from genevalcli.equations.system import System
 from genevalcli.model.form import Categories, Model

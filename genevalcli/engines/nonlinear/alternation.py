@@ -13,10 +13,7 @@ from genevalcli.engines.modes.solvers import Direct
 from genevalcli.engines.nonlinear.linearising import Stages
 from genevalcli.engines.nonlinear.posterior import CurvePosterior
 from genevalcli.engines.nonlinear.refusals import refuse_runaway
-from genevalcli.engines.reml.fitting import (
-    RemlOptions,
-    search_state,
-)
+from genevalcli.engines.reml.fitting import RemlOptions, search_state
 from genevalcli.engines.reml.likelihood import Likelihood, Point
 from genevalcli.engines.reml.search import Round, Search
 from genevalcli.model.form import SERIAL

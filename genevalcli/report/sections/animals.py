@@ -7,16 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from genevalcli.compiled import Floats, Longs
-from genevalcli.report.blocks import (
-    Bar,
-    Block,
-    Gallery,
-    Section,
-    Table,
-    decimals,
-    fixed,
-    number,
-)
+from genevalcli.report.blocks import Bar, Block, Gallery, Section, Table, decimals, fixed, number
 from genevalcli.report.run import Row, Run, column, grouped
 
 HIGHEST, LOWEST, ON_INDEX, MOST_PARTS = 10, 3, 20, 5

@@ -10,14 +10,7 @@ from genevalcli.engines.fit import Estimates, Fit
 from genevalcli.errors import counted, listing
 from genevalcli.model.building import Description
 from genevalcli.model.form import Model
-from genevalcli.model.segregation.form import (
-    CURVATURE,
-    DOMINANCE,
-    NAME,
-    SKEW,
-    UNTYPED,
-    MajorGene,
-)
+from genevalcli.model.segregation.form import CURVATURE, DOMINANCE, NAME, SKEW, UNTYPED, MajorGene
 from genevalcli.results.segregation.quantities import PRESENT
 
 TABLE = "genotype_probabilities"
