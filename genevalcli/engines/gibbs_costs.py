@@ -179,7 +179,7 @@ def _with_gene(rest: Pace, gene: "MajorGene") -> Pace:
     in_blocks = np.diff(families.spans).sum() * (1 + records / animals)
     seconds = 1e-3 + 1.5e-7 * animals + 3e-7 * records + 4e-8 * in_blocks
     memory = rest.chain_memory + 350 * animals + 50 * records
-    return Pace(seconds + rest.seconds / 2, 36, 600, rest.shared, memory, animals >= SMALL / 2)
+    return Pace(seconds + rest.seconds / 2, 30, 600, rest.shared, memory, animals >= SMALL / 2)
 
 
 def _with_markers(rest: Pace, model: Model, index: int, relationship: MarkerModel) -> Pace:

@@ -304,11 +304,10 @@ class GeneSampler(Sampler):
         return now if self._last is now else self._try(now.point, now.lift, now, True)
 
     def _schedule(self) -> list[int]:
-        """The gene's parameters are the slow ones. The others take turns."""
+        """The gene's parameters and the polygenic variance are slow. The others take turns."""
         free, turn = self._space.free.tolist(), int(self._tuning.rounds[0]) % 2
-        of_gene = [place for place in free if place <= FREQUENCY]
-        others = free[len(of_gene) :]
-        return of_gene + others[turn::2] + of_gene[-1:]
+        slow = [place for place in free if place <= POLYGENIC]
+        return slow + free[len(slow) :][turn::2]
 
     def _draw_the_rest(self, now: Trial, settling: bool = False) -> None:
         """`now` must be the last that was tried."""
