@@ -10,7 +10,9 @@ import yaml
 from effective_sizes import ANIMALS, EFFECTIVE_SIZE, ess_row, scaling_row
 from harness import AGAINST_BARS, Bench, Row, table
 
-from genevalcli.simulation.curves import gompertz_records
+from genevalcli.pedigree.ancestry import inbreeding, mendelian_variances, pass_down
+from genevalcli.simulation.curves import GROWTH_GENETIC, GROWTH_PERMANENT, weighings
+from genevalcli.simulation.population import correlated
 
 JOB = "Gompertz curves by MCMC"
 
@@ -26,7 +28,11 @@ def growth_config(bench: Bench, animals: int) -> Path:
         [pedigree.index.get_indexer(pedigree[one]) for one in ("sire", "dam")]
     )
     classes = pd.factorize(known.hys)[0], (known.sex == "M").to_numpy()
-    animal, age, weight = gompertz_records(generator, parents, *classes)
+    spread = np.sqrt(mendelian_variances(parents, 0.5, 1 + inbreeding(parents)))
+    genetic = spread[:, None] * correlated(generator, GROWTH_GENETIC, animals)
+    pass_down(parents, np.full(parents.shape, 0.5), genetic)
+    own = genetic + correlated(generator, GROWTH_PERMANENT, animals)
+    animal, age, weight = weighings(generator, own, *classes)
     known[["hys", "sex"]].iloc[animal].assign(age=age, weight=weight).to_csv(folder / "growth.csv")
 
     model = {

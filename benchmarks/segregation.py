@@ -1,14 +1,16 @@
 """Segregation analysis of 10,000 animals, beside MCMCglmm's run of the animal model."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import yaml
-from effective_sizes import ess_row, scaling_row
+from effective_sizes import ANIMALS, ess_row, scaling_row
 from harness import AGAINST_BARS, Bench, Row, table
 
+JOB = "Segregation analysis"
 # The other effects on y1 have a variance of 100, of which 30 is polygenic.
 FREQUENCY, ADDITIVE = 0.3, 10.0
 
@@ -31,8 +33,14 @@ def with_gene(bench: Bench, animals: int) -> Path:
 
 @table(*AGAINST_BARS)
 def segregation(bench: Bench) -> Iterator[Row]:
-    seconds, _ = bench.geneval(with_gene(bench, 10_000), "report=true")
-    names = ("variance_components", "genetic_parameters")
-    least = min(pd.read_csv(bench.work / f"results/{name}.csv").ess.min() for name in names)
-    yield ess_row(bench, "Segregation analysis", seconds, least)
-    yield scaling_row(bench, "Segregation analysis", lambda size: with_gene(bench, size), (40, 140))
+    """A chain for each core has half the burn-in of the default four, and a steadier R-hat."""
+    config, names = with_gene(bench, ANIMALS), ("variance_components", "genetic_parameters")
+    for chains in 2, 4:
+        seconds, _ = bench.geneval(config, f"gibbs.chains={chains}")
+        least = min(pd.read_csv(bench.work / f"results/{name}.csv").ess.min() for name in names)
+        yield ess_row(bench, f"{JOB}, {chains} chains", seconds, least)
+
+
+@table(*AGAINST_BARS)
+def segregation_iterations(bench: Bench) -> Iterator[Row]:
+    yield scaling_row(bench, JOB, partial(with_gene, bench), (40, 140))

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from genevalcli.compiled import Floats2, Longs, Longs2
-from genevalcli.pedigree.ancestry import inbreeding, mendelian_variances, pass_down
+from genevalcli.compiled import Floats2, Longs
 from genevalcli.simulation.markers.genes import Genes
 from genevalcli.simulation.population import breed, correlated
 from genevalcli.simulation.tables import (
@@ -40,27 +39,13 @@ def growth(generator: Generator, animals: int, years: int, genes: Genes | None) 
     """Calves are weighed about every three months, and one weighing in ten is missed."""
     herd = breed(generator, animals, years, GROWTH_GENETIC, GROWTH_PERMANENT, genes)
     own = herd.breeding_values + herd.residuals
-    calf, age, weight = _weighings(generator, own, herd.herd * years + herd.year, herd.male)
+    calf, age, weight = weighings(generator, own, herd.herd * years + herd.year, herd.male)
     kept = generator.random(len(calf)) > 0.1
     records = births(herd, calf[kept]) | {"age": age[kept], "weight": weight[kept]}
     return pedigree_and_truth(herd, ["log_A", "log_B", "log_K"], 6) | {"records": records}
 
 
-def gompertz_records(
-    generator: Generator, parents: Longs2, group: Longs, male: np.ndarray
-) -> tuple[Longs, Longs, np.ndarray]:
-    """The animal, age and weight of ten records on every animal of a pedigree, parents first.
-
-    Unknown parents are -1. The groups and sexes differ in their mean parameters.
-    """
-    spread = np.sqrt(mendelian_variances(parents, 0.5, 1 + inbreeding(parents)))
-    genetic = spread[:, None] * correlated(generator, GROWTH_GENETIC, len(parents))
-    pass_down(parents, np.full(parents.shape, 0.5), genetic)
-    own = genetic + correlated(generator, GROWTH_PERMANENT, len(parents))
-    return _weighings(generator, own, group, male)
-
-
-def _weighings(
+def weighings(
     generator: Generator, own: Floats2, group: Longs, male: np.ndarray
 ) -> tuple[Longs, Longs, np.ndarray]:
     fixed = class_effects(generator, group, [0.05, 0.02, 0.06])
