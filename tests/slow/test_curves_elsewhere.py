@@ -46,7 +46,7 @@ def test_ranks_change_nothing(tmp_path, method):
 
 
 def test_chains_are_reweighted_but_not_scored(tmp_path):
-    config = gompertz_config(1, 10, (0, 0)) | {"method": "gibbs", "gibbs": {"target_ess": 100}}
+    config = gompertz_config(1, 10, (0, 0)) | {"method": "gibbs", "gibbs": {"iterations": 4000}}
     before = genevalcli.run(config, output=tmp_path).variance_components
     after = reweight(tmp_path, {"animal": {"half_t": {}}}).table.to_pandas()
     assert_allclose(after.before[:6], before.estimate[:6], 1e-4)
