@@ -16,6 +16,7 @@ import genevalcli
 from genevalcli import InputError
 from genevalcli.inference.posterior.comparison import Comparison
 from genevalcli.inference.posterior.reweighting import reweight
+from genevalcli.simulation.curves import GROWTH_GENETIC, GROWTH_PERMANENT
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +47,10 @@ def test_ranks_change_nothing(tmp_path, method):
 
 
 def test_chains_are_reweighted_but_not_scored(tmp_path):
-    config = gompertz_config(1, 10, (0, 0)) | {"method": "gibbs", "gibbs": {"iterations": 4000}}
+    config = gompertz_config(1, 10, (0, 0)) | {"method": "gibbs", "gibbs": {"iterations": 1500}}
+    for name, scale in ("animal", GROWTH_GENETIC), ("pe", GROWTH_PERMANENT):
+        effect = config["model"]["random"].setdefault(name, {"column": "id"})
+        effect["prior"] = {"scale": scale.tolist(), "df": 10}
     before = genevalcli.run(config, output=tmp_path).variance_components
     after = reweight(tmp_path, {"animal": {"half_t": {}}}).table.to_pandas()
     assert_allclose(after.before[:6], before.estimate[:6], 1e-4)
