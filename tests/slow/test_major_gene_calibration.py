@@ -90,7 +90,7 @@ def test_only_a_gene_gets_evidence(kind):
             "data": pd.DataFrame(records_of(range(count), y, group=group)),
             "model": model | {"random": {"animal": {"relationship": "pedigree"}}},
             "method": "gibbs",
-            "gibbs": {"chains": 1, "iterations": 2800, "burn_in": 300, "thin": 1},
+            "gibbs": {"chains": 4, "iterations": 2800, "burn_in": 300, "thin": 1},
             "report": False,
         }
     )

@@ -114,14 +114,16 @@ def _is_skewed(fit: Fit) -> bool:
 
 def _evidence(gene: MajorGene, fit: Fit, tables: dict[str, pa.Table]) -> dict[str, Any] | None:
     """The Bayes factor is the odds that a draw has the gene, over its prior odds."""
-    rows = [row for row in tables["genetic_parameters"].to_pylist() if row["effect"] == NAME]
-    if not any(row["parameter"] == PRESENT for row in rows):
+    rows = tables["genetic_parameters"].to_pylist()
+    sizes = {row["parameter"]: row["ess"] for row in rows if row["effect"] == NAME}
+    if PRESENT not in sizes:
         return None
     samples = tables["samples"]
     (name,) = (one for one in samples.column_names if one.startswith(f"{PRESENT}:"))
     present = samples[name].to_numpy().reshape(samples["chain"][-1].as_py(), -1) > 0
-    # So few draws would bound nothing, and their verdict is `unknown` in any case.
-    size = max(min((row["ess"] for row in rows if row["ess"]), default=0), 2 * FEWEST_VISITS)
+    size = sizes[PRESENT] or min(filter(None, sizes.values()), default=0)
+    # Fewer draws would bound nothing, and their verdict is `unknown` in any case.
+    size = max(size, 2 * FEWEST_VISITS)
     prior_odds = gene.chance_present / (1 - gene.chance_present)
     factor, error, bound = counted_factor(present, ~present, prior_odds, size)
     verdict = "strong" if factor >= STRONG else "weak" if factor >= SLIGHT else "none"
