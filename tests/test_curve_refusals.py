@@ -45,6 +45,7 @@ CASES = {
     "records at 2 times are too few": {"data": DATA.assign(age=DATA.age // 400)},
     "no 'id' has more than 3 records": {"data": DATA[DATA.index % 7 % 3 == 0]},
     "must be the only trait": {"traits": [WEIGHT, "day"]},
+    "Analyse the others apart": {"traits": ["day", WEIGHT]},
     "not a count trait": {"traits": [WEIGHT | {"type": "count"}]},
     "Remove one of the two curves": {"random": {"animal": ANIMAL | {"curve": {"column": "age"}}}},
     "'AA' is not a parameter": {"fixed": [{"term": "sex", "traits": ["AA"]}]},

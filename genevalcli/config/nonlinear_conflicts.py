@@ -7,7 +7,7 @@ from genevalcli.config.types import Faults
 
 
 def nonlinear_conflicts(config: Config) -> Faults:
-    if curve := config.model.curve:
+    if curve := next((one.curve for one in config.model.traits if one.curve), None):
         yield from _model(config)
         yield from _requests(config, curve)
 
