@@ -84,19 +84,21 @@ def test_only_a_gene_gets_evidence(kind):
     group = 6 * herd.herd + herd.year
     y += generator.normal(0, 0.8, group.max() + 1)[group]
     model = {"traits": ["y"], "fixed": ["group"], "major_gene": {}}
+    # A chain may start with wrong sires, which the default length waits out.
+    short = {} if kind.endswith("gene") else {"iterations": 2800, "burn_in": 300, "thin": 1}
     results = genevalcli.run(
         {
             "pedigree": pedigree_frame(*herd.parents.T),
             "data": pd.DataFrame(records_of(range(count), y, group=group)),
             "model": model | {"random": {"animal": {"relationship": "pedigree"}}},
             "method": "gibbs",
-            "gibbs": {"chains": 4, "iterations": 2800, "burn_in": 300, "thin": 1},
+            "gibbs": short,
             "report": False,
         }
     )
     evidence = results.run["major_gene"]["evidence"]
-    print(f"\n{kind}: {evidence}")
+    print(f"\n{kind}, {results.run['iterations']:,} iterations: {evidence}")
     if kind.endswith("gene"):
-        assert evidence["bayes_factor"] > 20 and evidence["verdict"] != "skewed"
+        assert evidence["verdict"] == "strong"
     elif evidence["verdict"] != "skewed":
         assert evidence["bayes_factor"] < 3 and evidence["bound"] != "lower"
