@@ -49,10 +49,7 @@ def growth_config(bench: Bench, animals: int) -> Path:
 @table(*AGAINST_BARS)
 def curves_by_mcmc(bench: Bench) -> Iterator[Row]:
     seconds, _ = bench.geneval(growth_config(bench, ANIMALS), f"gibbs.target_ess={EFFECTIVE_SIZE}")
-    tables = (
-        bench.work / f"results/{one}.csv" for one in ("variance_components", "genetic_parameters")
-    )
-    yield ess_row(bench, JOB, seconds, min(pd.read_csv(one).ess.min() for one in tables))
+    yield ess_row(bench, JOB, seconds)
 
 
 @table(*AGAINST_BARS)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+import pandas as pd
 from harness import REPEATS, Bench, Row, run_command, timed
 
 ANIMALS, EFFECTIVE_SIZE, MOST_GROWTH = 10_000, 400, 12
@@ -18,7 +19,10 @@ def mcmcglmm(bench: Bench, family: str) -> dict[str, float]:
     return json.loads(timed(bench.peer("Rscript"), script, bench.population(ANIMALS), family)[1])
 
 
-def ess_row(bench: Bench, job: str, seconds: float, least_ess: float) -> Row:
+def ess_row(bench: Bench, job: str, seconds: float) -> Row:
+    """Of the latest run."""
+    names = "variance_components", "genetic_parameters"
+    least_ess = min(pd.read_csv(bench.work / f"results/{one}.csv").ess.min() for one in names)
     theirs = mcmcglmm(bench, "gaussian")["seconds"]
     return (
         f"{job}, {ANIMALS:,} animals, to an effective size of {EFFECTIVE_SIZE}",

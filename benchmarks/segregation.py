@@ -34,11 +34,10 @@ def with_gene(bench: Bench, animals: int) -> Path:
 @table(*AGAINST_BARS)
 def segregation(bench: Bench) -> Iterator[Row]:
     """A chain for each core has half the burn-in of the default four, and a steadier R-hat."""
-    config, names = with_gene(bench, ANIMALS), ("variance_components", "genetic_parameters")
+    config = with_gene(bench, ANIMALS)
     for chains in 2, 4:
         seconds, _ = bench.geneval(config, f"gibbs.chains={chains}")
-        least = min(pd.read_csv(bench.work / f"results/{name}.csv").ess.min() for name in names)
-        yield ess_row(bench, f"{JOB}, {chains} chains", seconds, least)
+        yield ess_row(bench, f"{JOB}, {chains} chains", seconds)
 
 
 @table(*AGAINST_BARS)

@@ -83,7 +83,7 @@ def _table(
     file: TableSource = source
     animal = source.animal
     if source.file is None:
-        file = config.data[0] if isinstance(config.data, list) else config.data
+        file = next(iter(config.data_sources.values()))
         animal = animal or next(iter(effect_columns(effect.name, effect.settings)))
     wanted = [*filter(None, [animal]), *(source.column or ())]
 
